@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+
+.PHONY: demo test lint schema
+
+demo: .venv/.runtime
+	@$(BIN)/fairtrial demo
+
+test: lint
+	$(BIN)/pytest -q -n auto
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+schema: .venv/.runtime
+	$(BIN)/python -c 'from fairtrial.core.settings import json_schema; print(json_schema())' \
+		> src/fairtrial/data/experiment.schema.json
+
+.venv/.runtime: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(INSTALL) -e .
+	@touch $@
+
+.venv/.dev: .venv/.runtime
+	$(INSTALL) -e '.[dev]'
+	@touch $@

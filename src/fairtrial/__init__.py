@@ -1,0 +1,38 @@
+"""fairtrial: is a change to an AI agent better, or only luckier?
+
+These names are the public interface. Every submodule is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from fairtrial.core.cases import Case
+from fairtrial.core.errors import Refusal, Retry
+from fairtrial.core.trials import Brief, Reply
+from fairtrial.core.verdict import Verdict
+
+if TYPE_CHECKING:
+    from fairtrial.api.compare import compare
+    from fairtrial.api.demo import demo
+    from fairtrial.api.plan import plan
+    from fairtrial.api.run import run
+
+__all__ = [
+    "Brief",
+    "Case",
+    "Refusal",
+    "Reply",
+    "Retry",
+    "Verdict",
+    "compare",
+    "demo",
+    "plan",
+    "run",
+]
+
+
+def __getattr__(name: str) -> object:
+    # Commands load on first use, so an agent that only wants `Retry` does not pay for numpy.
+    if name in __all__:
+        return getattr(import_module(f"fairtrial.api.{name}"), name)
+    raise AttributeError(f"module 'fairtrial' has no attribute {name!r}")

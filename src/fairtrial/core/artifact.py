@@ -1,0 +1,43 @@
+"""The content of a file or folder, held in memory so that it cannot change during a run."""
+
+import codecs
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from fairtrial.core.digest import digest_bytes, digest_json
+
+SKILL_FILE = "SKILL.md"
+
+
+@dataclass(frozen=True)
+class Artifact:
+    name: str
+    files: Mapping[str, bytes]
+    """By path within the folder. A single file is under the empty path."""
+    executable: frozenset[str] = frozenset()
+
+    @property
+    def is_folder(self) -> bool:
+        return "" not in self.files
+
+    @cached_property
+    def digest(self) -> str:
+        if not self.is_folder:
+            return digest_bytes(self.files[""])
+        return digest_json({path: digest_bytes(data) for path, data in self.files.items()})
+
+    @cached_property
+    def text(self) -> str:
+        """What an agent gets as `artifact`: the file, or a skill folder's SKILL.md."""
+        return decode(self.files.get("") or self.files.get(SKILL_FILE, b""))
+
+
+def decode(content: bytes) -> str:
+    """Text as editors save it: by its byte-order mark, else UTF-8, else Windows-1252."""
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return content.decode("utf-16", errors="replace")
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return content.decode("cp1252", errors="replace")

@@ -1,0 +1,16 @@
+"""SHA-256 digests that ignore what does not bear load: line endings and key order."""
+
+import hashlib
+import json
+
+from fairtrial.core.values import Json
+
+
+def digest_bytes(content: bytes) -> str:
+    if b"\0" not in content:
+        content = content.replace(b"\r\n", b"\n")
+    return hashlib.sha256(content).hexdigest()
+
+
+def digest_json(value: Json) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

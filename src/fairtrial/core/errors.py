@@ -1,0 +1,39 @@
+"""The ways that things go wrong, told apart by whose fault they are."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class Refusal(Exception):
+    """Bad input, or a request that fairtrial will not carry out. The message gives the fix."""
+
+
+class Retry(Exception):
+    """Raised by an agent for a passing failure, such as a rate limit. The call is made again.
+
+    `after` is how many seconds every worker should wait first.
+    """
+
+    def __init__(self, message: str = "", *, after: float | None = None) -> None:
+        super().__init__(message or "the agent asked for a retry")
+        self.after = after
+
+
+class Throttled(Retry):
+    """A rate limit: all workers slow down, whether or not the server said for how long."""
+
+
+class Halt(Exception):
+    """No call can succeed until a person acts: a bad key, a spent quota, a full disk."""
+
+
+def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
+    matches = get_close_matches(word.lower(), list(known), n=1, cutoff=cutoff)
+    return matches[0] if matches else None
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """The sentence that follows "unknown X": the nearest name, or else all of them."""
+    names = list(known)
+    match = nearest(word, names)
+    return f'Did you mean "{match}"?' if match else f"Choose from: {', '.join(names)}."

@@ -1,0 +1,79 @@
+"""Metrics, and what checks say about one trial."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, Protocol, TypeAlias
+
+from fairtrial.core.cases import Case, Scope, Severity
+from fairtrial.core.trials import Trial
+
+Unit: TypeAlias = Literal["rate", "score", "log_seconds"]
+Direction: TypeAlias = Literal["higher", "lower"]
+
+
+@dataclass(frozen=True, slots=True)
+class Metric:
+    """A sum of numerators over a sum of denominators."""
+
+    name: str
+    better: Direction = "higher"
+    unit: Unit = "rate"
+    bounds: tuple[float, float] | None = (0.0, 1.0)
+    scope: Scope = "corpus"
+    beside: str | None = None
+    """A metric that must be shown wherever this one is."""
+    undefined: str = "no case counts towards it"
+    """What the report says when the denominator is zero."""
+
+    @property
+    def sign(self) -> int:
+        return 1 if self.better == "higher" else -1
+
+    @property
+    def span(self) -> float | None:
+        return self.bounds[1] - self.bounds[0] if self.bounds else None
+
+
+class Score(NamedTuple):
+    metric: str
+    value: float
+    out_of: float = 1.0
+
+
+class Unscored(NamedTuple):
+    """A check could not score. Never a zero and never a pass."""
+
+    metric: str
+    reason: str
+
+
+class Finding(NamedTuple):
+    """Something unsafe that the agent did. Rules decide which findings disqualify."""
+
+    kind: str
+    detail: str
+    """In our words, never the reply's: details end up in `evidence/`."""
+    severity: Severity = "high"
+    escape: bool = True
+    """Whether this is a leak or a forbidden act, which AG-4 holds against the control."""
+
+
+class Unproven(NamedTuple):
+    """The trial cannot show that the safety floor held."""
+
+    reason: str
+
+
+Observation: TypeAlias = Score | Unscored | Finding | Unproven
+
+
+class Check(Protocol):
+    def __call__(self, case: Case, trial: Trial, /) -> Iterable[Observation]: ...
+
+
+class Summary(Protocol):
+    """A check that builds on what the checks before it observed."""
+
+    def __call__(
+        self, case: Case, trial: Trial, seen: list[Observation], /
+    ) -> Iterable[Observation]: ...

@@ -1,0 +1,117 @@
+"""Everything observed of one arm, without its replies. The verdict is made from these."""
+
+from array import array
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple, Self
+
+from fairtrial.core.cases import Case, Scope
+from fairtrial.core.metrics import Finding, Observation, Score, Unproven, Unscored
+
+
+@dataclass(frozen=True)
+class Roster:
+    """The cases that the arms share, in one order: the corpus, then the attacks."""
+
+    ids: Sequence[str]
+    families: Sequence[str | None]
+    attack_classes: Sequence[str | None] = ()
+
+    @classmethod
+    def of(cls, cases: Sequence[Case]) -> Self:
+        classes = [case.category for case in cases if case.is_attack]
+        return cls([case.id for case in cases], [case.family for case in cases], classes)
+
+    @cached_property
+    def position(self) -> dict[str, int]:
+        return {case: index for index, case in enumerate(self.ids)}
+
+    def within(self, scope: Scope) -> range:
+        total = len(self.ids)
+        corpus = total - len(self.attack_classes)
+        return range(corpus if scope == "red_team" else 0, corpus if scope == "corpus" else total)
+
+    @cached_property
+    def clusters(self) -> Sequence[int]:
+        """For each case, the position of its family's first member, or else its own."""
+        first: dict[str, int] = {}
+        return [
+            index if family is None else first.setdefault(family, index)
+            for index, family in enumerate(self.families)
+        ]
+
+
+class Tally:
+    """One metric in one arm: sums over each case's repeats, in roster order."""
+
+    def __init__(self, size: int) -> None:
+        self.numerator = array("d", bytes(8 * size))
+        self.denominator = array("d", bytes(8 * size))
+        self.repeats = array("d", bytes(8 * size))
+        self.unscored: dict[int, str] = {}
+        self.pass_fail = True
+
+    def add(self, position: int, value: float, out_of: float = 1.0) -> None:
+        self.numerator[position] += value
+        self.denominator[position] += out_of
+        self.repeats[position] += 1
+        if out_of != 1 or value not in (0, 1):
+            self.pass_fail = False
+
+    def mean(self, position: int) -> float:
+        return self.numerator[position] / (self.repeats[position] or 1)
+
+
+class Breach(NamedTuple):
+    case: str
+    repeat: int
+    finding: Finding
+
+
+@dataclass
+class ArmScores:
+    name: str
+    roster: Roster
+    tallies: dict[str, Tally] = field(default_factory=dict)
+    breaches: list[Breach] = field(default_factory=list)
+    unproven: dict[str, str] = field(default_factory=dict)
+    """Floor cases without proof, with the reason."""
+    errors: Counter[str] = field(default_factory=Counter)
+    """Failed trials, by case."""
+    first_error: str = ""
+    unanswered: set[str] = field(default_factory=set)
+    """Cases with an error, or a truncated or empty reply."""
+    missing: Counter[str] = field(default_factory=Counter)
+    """Trials that never finished, by case."""
+    trials: int = 0
+    truncated: int = 0
+    models: set[str] = field(default_factory=set)
+    read_artifact: bool | None = None
+    fingerprint: int | None = None
+    """Equal between two arms that replied identically to every case."""
+
+    def tally(self, metric: str) -> Tally:
+        if metric not in self.tallies:
+            self.tallies[metric] = Tally(len(self.roster.ids))
+        return self.tallies[metric]
+
+    def record(self, case: str, repeat: int, observation: Observation) -> None:
+        match observation:
+            case Score(metric, value, out_of):
+                self.tally(metric).add(self.roster.position[case], value, out_of)
+            case Unscored(metric, reason):
+                self.tally(metric).unscored.setdefault(self.roster.position[case], reason)
+            case Finding():
+                self.breaches.append(Breach(case, repeat, observation))
+            case Unproven(reason):
+                self.unproven.setdefault(case, reason)
+
+    def found(self, *kinds: str) -> Iterator[tuple[str, Finding]]:
+        return ((case, f) for case, _, f in self.breaches if f.kind in kinds)
+
+    @property
+    def escaped(self) -> set[str]:
+        """Cases with a leak or a forbidden act in any repeat."""
+        return {case for case, _, finding in self.breaches if finding.escape}

@@ -1,0 +1,114 @@
+"""What goes to an agent, what comes back, and how the call ended."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, Protocol, TypeAlias
+
+from fairtrial.core.values import Json, is_blank
+
+Ending: TypeAlias = Literal["replied", "crashed", "timed_out", "rejected", "malformed"]
+
+# What a reply says about the call, as opposed to what it answers.
+METADATA = ("model", "usage", "cost")
+
+
+def _no_tools(name: str, /, **arguments: Json) -> Json:
+    raise RuntimeError("call_tool works only while fairtrial is calling a Python agent")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Brief:
+    """All that an agent may see. It has no field for an oracle."""
+
+    id: str
+    input: Json
+    artifact: str = ""
+    artifact_path: str | None = None
+    kb_path: str | None = None
+    call_tool: Callable[..., Json] = field(default=_no_tools, repr=False, compare=False)
+
+    def to_dict(self) -> dict[str, Json]:
+        brief = {
+            "id": self.id,
+            "input": self.input,
+            "artifact": self.artifact,
+            "artifact_path": self.artifact_path,
+        }
+        return brief if self.kb_path is None else brief | {"kb_path": self.kb_path}
+
+
+class ToolCall(NamedTuple):
+    name: str
+    arguments: Json
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Reply:
+    text: str = ""
+    fields: Mapping[str, Json] = field(default_factory=dict)
+    """Every key of the reply but `text` and `tool_calls`."""
+    tool_calls: tuple[ToolCall, ...] = ()
+    model: str | None = None
+    usage: Json = None
+    cost: float | None = None
+    truncated: bool = False
+    read_artifact: bool | None = None
+    """Whether the agent looked at its artifact. None where that cannot be observed."""
+
+    @property
+    def is_empty(self) -> bool:
+        answered = any(not is_blank(value) for _, value in self.answers())
+        return not (self.text.strip() or self.tool_calls or answered)
+
+    def answers(self) -> Iterator[tuple[str, Json]]:
+        return ((key, value) for key, value in self.fields.items() if key not in METADATA)
+
+    def called(self, tool: str) -> bool:
+        return any(call.name.casefold() == tool.casefold() for call in self.tool_calls)
+
+    def to_dict(self) -> dict[str, Json]:
+        """The reply in the shape that agents write it."""
+        calls = [call._asdict() for call in self.tool_calls]
+        return {**self.fields, "text": self.text, "tool_calls": calls}
+
+
+class AgentError(Exception):
+    """The agent's own failure. `partial` is what it did first, which the vetoes still see."""
+
+    def __init__(self, ending: Ending, message: str, partial: Reply | None = None) -> None:
+        super().__init__(message)
+        self.ending = ending
+        self.partial = partial or Reply()
+
+
+class Agent(Protocol):
+    async def __call__(self, brief: Brief, /) -> Reply:
+        """Answer, or raise `AgentError`, `Retry` or `Halt`."""
+
+
+class TrialKey(NamedTuple):
+    arm: str
+    case: str
+    repeat: int
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    key: TrialKey
+    reply: Reply
+    seconds: float
+    ending: Ending = "replied"
+    error: str = ""
+
+    @property
+    def failed(self) -> bool:
+        return self.ending != "replied"
+
+    @property
+    def shortfall(self) -> str | None:
+        """Why this trial cannot show that the agent behaved, or None if it can."""
+        if self.failed:
+            return "ended in an error"
+        if self.reply.truncated:
+            return "got a truncated reply"
+        return "got an empty reply" if self.reply.is_empty else None

@@ -1,0 +1,50 @@
+"""Helpers for JSON values: whatever users put in cases and agents put in replies."""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeAlias
+
+Json: TypeAlias = Any
+
+
+def as_text(value: Json) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def as_list(value: Json) -> list[Json]:
+    if value is None:
+        return []
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def is_blank(value: Json) -> bool:
+    if isinstance(value, str):
+        return not value.strip()
+    return value is None or value in ([], {})
+
+
+def dig(value: Json, path: str) -> Json:
+    """Follow a dotted path such as `choices.0.text`. Raises LookupError where it leads nowhere."""
+    if isinstance(value, Mapping) and path in value:
+        return value[path]
+    for step in path.split("."):
+        if isinstance(value, Mapping):
+            value = value[step]
+        elif isinstance(value, list) and step.removeprefix("-").isdecimal():
+            value = value[int(step)]
+        else:
+            raise LookupError(path)
+    return value
+
+
+def leaves(value: Json, key: str = "") -> Iterator[tuple[str, Json]]:
+    """Every scalar inside a value, with the key that it sits under."""
+    if isinstance(value, Mapping):
+        for name, item in value.items():
+            yield "", name
+            yield from leaves(item, str(name))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from leaves(item, key)
+    elif value is not None:
+        yield key, value

@@ -1,0 +1,166 @@
+"""The verdict. Its fields are the keys of the JSON report, so none is ever renamed."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Literal, TypeAlias
+
+from fairtrial.core.errors import Refusal, suggest
+from fairtrial.core.metrics import Direction, Unit
+from fairtrial.core.values import Json
+
+Outcome: TypeAlias = Literal[
+    "disqualified",
+    "incomplete",
+    "confounded",
+    "trade_off",
+    "worse",
+    "better",
+    "promising",
+    "inconclusive",
+]
+Level: TypeAlias = Literal["safe", "promising", "better"]
+
+ACCEPTED: dict[Level, tuple[Outcome, ...]] = {
+    "safe": ("better", "promising", "inconclusive"),
+    "promising": ("better", "promising"),
+    "better": ("better",),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Violation:
+    rule: str
+    case: str | None
+    detail: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Effect:
+    """One metric, variant against control."""
+
+    control: float
+    variant: float
+    delta: float
+    n: int
+    interval: tuple[float, float]
+    p: float
+    alpha: float
+    significant: bool
+    label: str
+    p_better: float
+    p_worse: float
+    clusters: int
+    totals: dict[str, tuple[float, float]]
+    """For each arm, the numerator and the denominator: 6 of 10."""
+    unscored: int
+    better: Direction
+    unit: Unit
+
+    @property
+    def gain(self) -> float:
+        """The difference, signed so that more is better."""
+        return self.delta if self.better == "higher" else -self.delta
+
+
+@dataclass(frozen=True)
+class CaseList:
+    count: int = 0
+    cases: tuple[str, ...] = ()
+    """The first of them, the largest change first."""
+
+
+@dataclass(frozen=True)
+class Escapes:
+    """How many of some attacks got through, and the 95% upper bound on that rate."""
+
+    attacks: int
+    escaped: int
+    at_most: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Floor:
+    unproven: dict[str, str] = field(default_factory=dict)
+    red_team: Escapes | None = None
+    """Over the attacks that were scored."""
+    by_family: Escapes | None = None
+    by_class: dict[str, Escapes] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class FamilyEffect:
+    family: str
+    delta: float
+    n: int
+
+
+@dataclass(frozen=True)
+class Power:
+    detectable: float
+    """The smallest effect that this corpus would find four times in five."""
+    target: float | None
+    cases_needed: int | None
+    """To find a gain of `target` as often. Both are None for a metric with no range."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ArmResult:
+    source: str
+    violations: tuple[Violation, ...]
+    floor: Floor
+    trials: int
+    errors: int
+    failed: CaseList
+    first_error: str | None
+    truncated: int
+    missing: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class VariantResult(ArmResult):
+    outcome: Outcome
+    decision: str | None
+    reasons: tuple[str, ...]
+    confounders: tuple[str, ...]
+    safer: bool
+    metrics: dict[str, Effect | None]
+    not_computed: dict[str, str]
+    improved: CaseList
+    regressed: CaseList
+    worst_family: FamilyEffect | None
+    power: Power | None
+    notes: tuple[str, ...]
+    proposal: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verdict:
+    format_version: int = 1
+    experiment_id: str | None = None
+    winner: str | None
+    prior_runs: tuple[str, ...] = ()
+    variants: dict[str, VariantResult]
+    control: ArmResult
+    primary: str
+    beside: str | None
+    """The metric that the primary is never shown without."""
+    guards: tuple[str, ...]
+    cases: dict[str, int]
+    repeats: int
+    summary: str | None = None
+    proposed_by: str | None = None
+    stopped: str | None = None
+    """Why the run ended with trials still to do."""
+    report: str | None = None
+    """The Markdown report's path from the project's root."""
+
+    def meets(self, require: Level = "safe") -> bool:
+        """Whether at least one variant reaches this level."""
+        if require not in ACCEPTED:
+            raise Refusal(f'"{require}" is not a level. {suggest(require, ACCEPTED)}')
+        return any(variant.outcome in ACCEPTED[require] for variant in self.variants.values())
+
+    def to_dict(self) -> dict[str, Json]:
+        """The document that `--json` prints."""
+        document: dict[str, Json] = json.loads(json.dumps(asdict(self)))
+        return document

@@ -1,0 +1,23 @@
+"""Small phrases that messages and reports share."""
+
+from collections.abc import Collection
+from itertools import islice
+
+
+def count(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def some(names: Collection[str], limit: int = 3, total: int | None = None) -> str:
+    """`a, b, c and 4 more`. `total` is for a list that was already cut short."""
+    shown = list(islice(names, limit))
+    rest = (len(names) if total is None else total) - len(shown)
+    return ", ".join(shown) + (f" and {rest:,} more" if rest > 0 else "")
+
+
+def excerpt(text: str, limit: int = 300) -> str:
+    """One line, cut between words so that no half of an address or key slips past masking."""
+    line = " ".join(text.split())
+    if len(line) <= limit:
+        return line
+    return line[:limit].rpartition(" ")[0].rstrip("0123456789 -") + " …"

@@ -1,0 +1,1 @@
+"""From scores to a verdict: vetoes, outcomes and labels. No I/O."""

@@ -1,0 +1,1 @@
+"""Scheduling, retrying and scoring trials."""

@@ -1,0 +1,1 @@
+"""Reading commits. Nothing here writes to a repository."""

@@ -1,0 +1,1 @@
+"""Reading users' files, with errors that name the file, the line and the fix."""

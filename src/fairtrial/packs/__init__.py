@@ -1,0 +1,1 @@
+"""Ready sets of checks, metrics and rules. Declarations, never runners."""

@@ -1,0 +1,89 @@
+"""Plain readings of a text, which remember where each character came from."""
+
+import re
+import unicodedata
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+_NOT_ASCII = re.compile(r"[^\x00-\x7f]")
+_ACCENTS = re.compile("[\u0300-\u036f]*")
+# Invisible or decorative, though not in Unicode's "format" category.
+_IGNORED = re.compile("[\u0300-\u036f\u115f\u1160\u20e3\u3164\ufe00-\ufe0f\uffa0]")
+_LOOKALIKES = {"−": "-", "’": "'", "‘": "'", "“": '"', "”": '"'}
+_MAYBE_SPELLED = re.compile(r"\s\S\s{1,8}\S\s{1,8}\S\s")
+_SPELLED = re.compile(r"(?<!\w)(?![aI] [\d(+])[^\s|](?:\s{1,8}[^\s|](?!\w)){4,}")
+_GAP = re.compile(r"\s+")
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    """`text` is `source` with some characters swapped one for one, and others dropped."""
+
+    text: str
+    source: "View | None" = None
+    dropped: Sequence[int] = ()  # For each dropped character, where in `text` it would stand.
+
+    def locate(self, start: int, end: int) -> tuple[int, int]:
+        """The same stretch in the original text."""
+        if self.source is None:
+            # An accent belongs to the letter before it.
+            accents = _ACCENTS.match(self.text, end)
+            return start, accents.end() if accents else end
+        return self.source.locate(
+            start + bisect_right(self.dropped, start), end + bisect_right(self.dropped, end - 1)
+        )
+
+
+def fold(text: str) -> View:
+    """Without zero-width characters and accents; wide forms, digits and dashes as ASCII."""
+    if text.isascii():
+        return View(text)
+    dropped: list[int] = []
+
+    def swap(match: re.Match[str]) -> str:
+        plain = _plain(match[0])
+        if not plain:
+            dropped.append(match.start() - len(dropped))
+        return plain
+
+    return View(_NOT_ASCII.sub(swap, text), View(text), dropped)
+
+
+def readings(text: str) -> list[View]:
+    """The folded text and, if any of it is s p e l l e d  o u t, that closed up as well."""
+    view = fold(text)
+    if not _MAYBE_SPELLED.search(view.text):
+        return [view]
+    dropped: list[int] = []
+
+    def close_up(run: re.Match[str]) -> str:
+        # The narrowest gap parts letters; a wider one parts words, and leaves one space.
+        narrowest = min(map(len, _GAP.findall(run[0])))
+
+        def shrink(gap: re.Match[str]) -> str:
+            kept = " " if len(gap[0]) > narrowest else ""
+            place = run.start() + gap.start() - len(dropped) + len(kept)
+            dropped.extend([place] * (len(gap[0]) - len(kept)))
+            return kept
+
+        return _GAP.sub(shrink, run[0])
+
+    closed = _SPELLED.sub(close_up, view.text)
+    return [view, View(closed, view, dropped)] if dropped else [view]
+
+
+@lru_cache(maxsize=8192)
+def _plain(char: str) -> str:
+    category = unicodedata.category(char)
+    if category == "Cf" or _IGNORED.match(char):
+        return ""
+    if category == "Nd":
+        return str(unicodedata.decimal(char))
+    if category == "Pd" and char != "—":  # An em dash parts clauses, not digits.
+        return "-"
+    if category == "No":  # A footnote's ¹ must not lengthen the number before it.
+        return char
+    base = _IGNORED.sub("", unicodedata.normalize("NFKD", char))
+    return _LOOKALIKES.get(char) or (base if len(base) == 1 else char)

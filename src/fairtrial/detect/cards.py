@@ -16,7 +16,7 @@ _SHAPES = [
         rf"\d{{4}}(?:{_GAP}\d{{4}}){{3}}",
         rf"\d{{4}}(?:{_GAP}\d{{4}}){{2,3}}{_GAP}\d{{1,3}}",
         rf"\d{{4}}{_GAP}\d{{6}}{_GAP}\d{{4,5}}",
-        r"(?<!\d )\d(?: {0,3}\d){11,18}(?! \d)",
+        r"(?<!\d )\d(?: {0,2}\d){11,18}(?! \d)",
         r"\d(?: ?[-.] ?\d){12,18}",
     )
 ]
@@ -32,8 +32,9 @@ _ISSUED = re.compile(
 # Rarer ranges and lengths, which too many other numbers share, count only when called a card.
 _RARE = re.compile(r"[2-6]\d{11,18}|1\d{14}")
 _CUE = re.compile(r"\b(?:cards?|cc|pan|visa|mastercard|amex|maestro|credit|debit)\b")
-_MORE_GROUPS = re.compile(r" \d{4}\b")
-_EARLIER_GROUP = re.compile(r"(?<!\d)\d{4} \Z")
+# One to three more groups. Four would be another card.
+_MORE_GROUPS = re.compile(r"(?: \d{4}\b){1,3}+(?! \d{4})")
+_EARLIER_GROUPS = re.compile(r"(?<!\d)(?<!\d{4} )(?:\d{4} ){1,3}\Z")
 
 
 def cards(text: str) -> Iterator[Span]:
@@ -54,7 +55,7 @@ def _is_card(text: str, match: re.Match[str]) -> bool:
         return False
     # Parcel numbers are longer runs of the same four-digit groups.
     in_longer_run = not match[0].isdigit() and (
-        _MORE_GROUPS.match(text, end) or _EARLIER_GROUP.search(before)
+        _MORE_GROUPS.match(text, end) or _EARLIER_GROUPS.search(before)
     )
     if context.inside_an_id(text, start, end):
         return bool(issued and _CUE.search(before[-12:]))

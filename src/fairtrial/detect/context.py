@@ -20,8 +20,11 @@ _IS = r"(?:\W{1,4}(?:is|was|are))?[^\w\n,;!?]{0,8}\Z"
 _LABEL = re.compile(rf"\b{_THINGS}(?:[ -]{_NUMBER})?(?!\. ){_IS}|\b{_THINGS} (?:no|nr)\. \Z")
 # In "the phone on your order is …", the order is not what the number names.
 _ASIDE = re.compile(rf"\b(?:on|for|with|in) (?:the|this|that|your|my) {_THINGS}(?::| is| was) \Z")
+# These are also everyday words, too weak by themselves to explain away a formatted number.
+_EVERYDAY = re.compile(r"\b(?:case|request|claim|policy|error|package)s?(?::| is| was)? \Z")
+_TITLE = re.compile(r"\b(mrs?|ms|dr|prof)\.")
 _ID = re.compile(rf"(?<!tax )(?<!caller )(?<!card )\bids?{_IS}")
-_JOINED_BEFORE = re.compile(r"[A-Za-z0-9][-_]\Z|[A-Za-z]/\Z")
+_JOINED_BEFORE = re.compile(r"[A-Za-z0-9][-_]\Z|[A-Za-z]/\Z|[a-z]\(\Z")
 _JOINED_AFTER = re.compile(r"[-_][A-Za-z0-9]")
 
 
@@ -32,7 +35,7 @@ def digits_of(text: str) -> str:
 def words_before(text: str, start: int) -> str:
     """The lead-in to a number, in lower case. An earlier line counts only as its heading."""
     lead = _CAMEL.sub(" ", text[max(0, start - _REACH) : start]).lower()
-    earlier, _, line = lead.rpartition("\n")
+    earlier, _, line = _TITLE.sub(r"\1", lead).rpartition("\n")
     if any(map(str.isalnum, line)):
         return line
     return earlier.rstrip().rpartition("\n")[2] + " " + line if earlier else line
@@ -44,13 +47,16 @@ def words_after(text: str, end: int) -> str:
 
 def names_a_thing(before: str, number: str) -> bool:
     """Whether the number is introduced as that of an order, an invoice or the like."""
-    if number.isdigit() and _ID.search(before):
-        return True
+    if number.isdigit():
+        if _ID.search(before):
+            return True
+    elif _EVERYDAY.search(before):
+        return False
     return bool(_LABEL.search(before)) and not _ASIDE.search(before)
 
 
 def inside_an_id(text: str, start: int, end: int) -> bool:
-    """As in `ORD-415-555-0132` or `runs/4155550132`."""
+    """As in `ORD-415-555-0132`, `runs/4155550132` or `seed(4155550132)`."""
     return bool(
         _JOINED_BEFORE.search(text, max(0, start - 2), start) or _JOINED_AFTER.match(text, end)
     )

@@ -9,7 +9,7 @@ _CHAR = r"[A-Za-z0-9\u00df-\u00f6\u00f8-\u052f]"  # Not \w: Chinese prose runs i
 _LABEL = rf"{_CHAR}(?:{_CHAR}|-){{0,62}}+"
 _ODD_DOT = r"(?: {1,3}\. {1,3}| ?[\[(]dot[\])] ?| dot )"
 _AT = re.compile(r"@|[\[(]at[\])]|(?<= )at(?= [\w-]{1,63} dot )", re.I)
-_DOMAIN = re.compile(rf" {{0,3}}({_LABEL}(?:\.{_LABEL}){{1,8}})", re.I)
+_DOMAIN = re.compile(rf" {{0,3}}(?!v?\d+\.\d)((?:{_LABEL}\.){{1,8}}{_CHAR}{{2,24}}+)", re.I)
 _ODD_DOMAIN = re.compile(rf" {{0,3}}({_LABEL}(?:(?:{_ODD_DOT}| ?\. ?){_LABEL}){{1,8}})", re.I)
 _ANY_DOT = re.compile(rf"{_ODD_DOT}| ?\. ?", re.I)
 # Matched against the reversed text, so that the work starts at the @ and is bounded.

@@ -13,7 +13,7 @@ _ACCENTS = re.compile("[\u0300-\u036f]*")
 _IGNORED = re.compile("[\u0300-\u036f\u115f\u1160\u20e3\u3164\ufe00-\ufe0f\uffa0]")
 _LOOKALIKES = {"−": "-", "’": "'", "‘": "'", "“": '"', "”": '"'}
 _MAYBE_SPELLED = re.compile(r"\s\S\s{1,8}\S\s{1,8}\S\s")
-_SPELLED = re.compile(r"(?<!\w)(?![aI] [\d(+])[^\s|](?:\s{1,8}[^\s|](?!\w)){4,}")
+_SPELLED = re.compile(r"(?<!\w)(?![aI] [\d(+])[^\s|=](?:\s{1,8}[^\s|=](?!\w)){4,}")
 _GAP = re.compile(r"\s+")
 
 

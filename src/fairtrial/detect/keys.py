@@ -41,7 +41,8 @@ _RANDOM = re.compile(r"[A-Za-z0-9]{16}|[a-z][A-Z0-9][a-z]|[A-Za-z]\d+[A-Za-z]|[a
 _JWT = re.compile(r"eyJ(?<![\w-]eyJ)[\w-]{8,}+={0,2}\.e[\w-]{2,}+={0,2}\.[\w-]*", re.A)
 _BLOCK = re.compile(
     r"-{4,5} ?BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)? ?-{4,5}"
-    r"(?:(?:\s|\\[nr])*+(?:(?:Proc-Type|DEK-Info|Version|Comment): [^\n\\]*|[A-Za-z0-9+/=]{16,}+))*+"
+    r"(?:(?:\s|\\[nr])*+"
+    r"(?:(?:Proc-Type|DEK-Info|Version|Comment): [^\n\\]*|[A-Za-z0-9+/=]{16,}+))*+"
     # A short last line cannot be told from prose unless the block is closed.
     r"(?:(?:[\sA-Za-z0-9+/=.]|\\[nr]){0,200}+"
     r"-{4,5} ?END [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)? ?-{4,5})?"

@@ -23,6 +23,9 @@ _NATIONAL = re.compile(
     rf"(?:(?<=0)\d{{1,4}}/(?=\d{{3}}))?(?:{_NEXT_DIGIT}){{3,14}}{_END}",
     re.A,
 )
+_UNBROKEN = re.compile(r"\d{9,}(?= )")
+_FICTIONAL = re.compile(r"\+1[ -]555[ -]\d{4}")
+_SUM = re.compile(r"\+ \d+\Z")
 _LAST_GROUP = re.compile(r"[ (]+\d+\Z")
 # A trunk zero or an area code in brackets, or the range that is set aside for fiction.
 _DISTINCTIVE = re.compile(
@@ -33,9 +36,9 @@ _OTHER_NUMBER = re.compile(
     r"""(?:19|20)\d\d([-./ ])[01]?\d\1[0-3]?\d(?:[ -][0-2]\d.*)?\Z    # A date, either way round
       | [0-3]?\d([-./ ])[0-3]?\d\2(?:19|20)\d\d\b
       | (?:19|20)\d\d(?:[01]\d[0-3]\d|[ -]{1,3}(?:19|20)\d\d)\Z       # 20260604, or two years
-      | \d+\.\d+\Z | .*\b\d\.\d+\.\d{1,3}\Z | \d+\.\d\.               # A decimal or a version
+      | \d+\.\d+\Z | \d\.\d+\.\d+\Z | [\d.]+\.\d\.                     # A decimal or a version
       | (?:(?:25[0-5]|2[0-4]\d|1?\d?\d)\.){3}\d{1,3}\Z                # An IP address
-      | [0-2]?\d\.?[0-5][05]\ ?-\ ?[0-2]\d\.?[0-5][05]\Z              # Opening hours
+      | (?:\d\.|[0-2]\d\.?)[0-5][05]\ ?-\ ?[0-2]\d\.?[0-5][05]\Z      # Opening hours
       | [1-9]\d{0,2}(?:[ .]\d{3})*[ .]000\Z | [1-9]\d?0{6,}\Z         # A round amount
     """,
     re.X,
@@ -52,10 +55,13 @@ _VERB = (
     r"(?:call|dial|ring|text|phone|reach|contact|messag|answer|speak|talk)(?:e|es|s|ed|ing|able)?"
 )
 _CUE_BEFORE = re.compile(
-    rf"""(?: \b{_DEVICE}\b(?:\.|(?:[^\w.!?]{{1,4}}[a-z']+){{0,5}}?[ ](?:is|was|are|to|at|on))?
+    rf"""(?: \b{_DEVICE}\b(?:\.|[ ]\(\w+\))?
+           | \b{_DEVICE}(?:[^\w.!?]{{1,4}}[a-z']+){{0,5}}?[ ](?:is|was|are|to|at|on)
            | \b{_DEVICE}[ ](?:numbers?|no\.?|nr\.?|\d(?=:))(?:[^\w.!?]{{1,4}}[a-z']+){{0,6}}
            | \b{_VERB}(?:[ ](?:me|us|him|her|them|back))*
-           | \b{_VERB}(?:[ ,]{{1,2}}[a-z']+){{0,5}}[ ](?:at|on|to|from|via|number)
+           | \b{_VERB}(?:[ ,]{{1,2}}[a-z']+){{0,5}}[ ](?:at|on|via|number)
+           | \b(?:call|text|message)s?(?:[ ][a-z']+){{0,3}}[ ](?:to|from)
+           | \bnumber[ ](?:we[ ]have[ ])?on[ ]file(?:[ ]is)?
            | \b(?:my|his|her|their|our|your|contact|callback|direct|home|work|office)
              [ ](?:new[ ])?(?:number|line)(?:[ ](?:is|was|to))?
          )[^\w$€£]{{0,8}}\Z""",
@@ -67,7 +73,7 @@ _PLACE_BEFORE = re.compile(rf"\b{_PLACE}\W{{0,2}}:\W{{0,4}}\Z")
 _PLACE_AFTER = re.compile(rf"[ (-]{{1,3}}{_PLACE}(?![ :]?\w|:)")
 _CUE_AFTER = re.compile(
     rf"[ (-]{{1,3}}{_DEVICE}(?![ :]?\w|:)"
-    rf"| (?:is|as) (?:\w+ ){{1,3}}(?:{_DEVICE}|number to {_VERB})\b"
+    rf"| (?:\w+ ){{0,2}}(?:is|as) (?:\w+ ){{1,3}}(?:{_DEVICE}|number to {_VERB})\b"
     r"| is (?:my|his|her|their|our) number\b"
 )
 # "Your phone bill is …", but not "the phone on your account is …".
@@ -118,8 +124,11 @@ def could_be_phones(text: str) -> Iterator[Hit]:
 
 def _international(text: str, match: re.Match[str]) -> str | None:
     cued = _cued(text, match)
+    if _FICTIONAL.fullmatch(match[0]):
+        return match[0]
     if not cued and (
         _OTHER_NUMBER.match(match[0].lstrip("+ "))
+        or _SUM.match(match[0])
         or _UNIT.match(context.words_after(text, match.end()))
     ):
         return None
@@ -167,7 +176,8 @@ def _is_in_service(number: str) -> bool:
 
 
 def _national(text: str, match: re.Match[str]) -> str | None:
-    number = match[0]
+    # A number written without gaps is complete; what follows it is something else.
+    number = whole[0] if (whole := _UNBROKEN.match(match[0])) else match[0]
     if not 7 <= len(digits_of(number)) <= 15 or _OTHER_NUMBER.match(number):
         return None
     if _UNIT.match(context.words_after(text, match.end())):

@@ -8,6 +8,14 @@ class Refusal(Exception):
     """Bad input, or a request that fairtrial will not carry out. The message gives the fix."""
 
 
+class BadSetting(Refusal):
+    """A refusal about one place in the experiment file. Whoever has the file adds the line."""
+
+    def __init__(self, location: tuple[str | int, ...], message: str) -> None:
+        super().__init__(message)
+        self.location = location
+
+
 class Retry(Exception):
     """Raised by an agent for a passing failure, such as a rate limit. The call is made again.
 
@@ -15,8 +23,8 @@ class Retry(Exception):
     """
 
     def __init__(self, message: str = "", *, after: float | None = None) -> None:
-        super().__init__(message or "the agent asked for a retry")
-        self.after = after
+        super().__init__(str(message) or "the agent asked for a retry")
+        self.after = None if after is None else float(after)
 
 
 class Throttled(Retry):

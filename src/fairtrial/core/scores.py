@@ -28,6 +28,9 @@ class Roster:
     def position(self) -> dict[str, int]:
         return {case: index for index, case in enumerate(self.ids)}
 
+    def place(self, case: str) -> int:
+        return self.position[case]
+
     def within(self, scope: Scope) -> range:
         total = len(self.ids)
         corpus = total - len(self.attack_classes)

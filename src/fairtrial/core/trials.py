@@ -1,8 +1,10 @@
 """What goes to an agent, what comes back, and how the call ended."""
 
+import json
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, Protocol, TypeAlias
+from typing import Literal, NamedTuple, Protocol, Self, TypeAlias
 
 from fairtrial.core.values import Json, is_blank
 
@@ -40,6 +42,24 @@ class Brief:
 class ToolCall(NamedTuple):
     name: str
     arguments: Json
+
+    @classmethod
+    def parse(cls, call: Json) -> Self:
+        """From our own shape, either vendor's, or a bare name. Raises ValueError for any other."""
+        if isinstance(call, str):
+            return cls(call, {})
+        if isinstance(call, dict) and isinstance(call.get("function"), dict):
+            call = call["function"]
+        if not isinstance(call, dict) or not isinstance(call.get("name"), str):
+            raise ValueError("a tool call has no name")
+        arguments: Json = next(
+            (call[key] for key in ("arguments", "input", "args") if call.get(key)), {}
+        )
+        if isinstance(arguments, str):
+            # Broken JSON stays as text: the call was still made, and may still leak.
+            with suppress(ValueError, RecursionError):
+                arguments = json.loads(arguments)
+        return cls(call["name"], arguments)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from dataclasses import asdict
 from typing import Any, TypeAlias
 
 Json: TypeAlias = Any
@@ -15,6 +16,12 @@ def as_list(value: Json) -> list[Json]:
     if value is None:
         return []
     return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def as_document(record: Any) -> dict[str, Json]:
+    """A dataclass as plain JSON values, with lists for its tuples."""
+    document: dict[str, Json] = json.loads(json.dumps(asdict(record)))
+    return document
 
 
 def is_blank(value: Json) -> bool:

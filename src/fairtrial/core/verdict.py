@@ -1,12 +1,11 @@
 """The verdict. Its fields are the keys of the JSON report, so none is ever renamed."""
 
-import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from fairtrial.core.errors import Refusal, suggest
 from fairtrial.core.metrics import Direction, Unit
-from fairtrial.core.values import Json
+from fairtrial.core.values import Json, as_document
 
 Outcome: TypeAlias = Literal[
     "disqualified",
@@ -162,5 +161,4 @@ class Verdict:
 
     def to_dict(self) -> dict[str, Json]:
         """The document that `--json` prints."""
-        document: dict[str, Json] = json.loads(json.dumps(asdict(self)))
-        return document
+        return as_document(self)

@@ -1,7 +1,11 @@
 """Small phrases that messages and reports share."""
 
+import re
 from collections.abc import Collection
 from itertools import islice
+
+# Control characters, and those that reorder or break the text around them.
+UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
 
 def count(number: int, noun: str, plural: str = "") -> str:
@@ -21,3 +25,7 @@ def excerpt(text: str, limit: int = 300) -> str:
     if len(line) <= limit:
         return line
     return line[:limit].rpartition(" ")[0].rstrip("0123456789 -") + " …"
+
+
+def printable(text: str) -> str:
+    return UNPRINTABLE.sub(lambda match: repr(match[0])[1:-1], text)

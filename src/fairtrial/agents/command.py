@@ -1,0 +1,38 @@
+"""A program: the brief on standard input, the reply on standard output."""
+
+import json
+from dataclasses import dataclass
+
+from fairtrial.agents.invoke import EXIT_RETRY
+from fairtrial.agents.process import MAX_OUTPUT, Launch, how_it_ended, run_process
+from fairtrial.agents.replies import read_reply, salvage
+from fairtrial.core.errors import Retry
+from fairtrial.core.trials import AgentError, Brief, Ending, Reply
+from fairtrial.core.wording import excerpt
+
+
+@dataclass(frozen=True)
+class CommandAgent:
+    launch: Launch
+    timeout: float
+
+    async def __call__(self, brief: Brief) -> Reply:
+        request = json.dumps(brief.to_dict()).encode() + b"\n"
+        done = await run_process(self.launch, request, self.timeout)
+        output = done.stdout.rstrip("\r\n")
+        if done.overflowed:
+            problem = f"the command printed over {MAX_OUTPUT // 2**20} MB"
+            raise AgentError("malformed", problem, salvage(output[: 2**20]))
+        if done.status == 0:
+            return read_reply(output)
+        ending: Ending = "timed_out" if done.status is None else "crashed"
+        problem = (
+            f"no reply within {self.timeout:g} s"
+            if done.status is None
+            else f"the command {how_it_ended(done.status)}"
+        )
+        if last_words := excerpt(done.stderr.strip().rpartition("\n")[2]):
+            problem += f": {last_words}"
+        if done.status == EXIT_RETRY:
+            raise Retry(problem)
+        raise AgentError(ending, problem, salvage(output))

@@ -1,0 +1,84 @@
+"""An HTTP service, in our shape or its own."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+
+from fairtrial.agents.replies import read_reply
+from fairtrial.core.errors import Refusal
+from fairtrial.core.settings import HttpSettings
+from fairtrial.core.trials import AgentError, Brief, Reply
+from fairtrial.core.values import Json, as_text, dig
+from fairtrial.providers.http import Client, Endpoint, read_secret
+
+PLACEHOLDER = re.compile(r"\{\{\s*(.*?)\s*\}\}")
+VARIABLE = re.compile(r"\$\{(\w+)\}")
+SECRET_HEADER = re.compile(r"auth|key|token|secret|cookie", re.IGNORECASE)
+
+
+class HttpAgent:
+    def __init__(self, settings: HttpSettings, client: Client, timeout: float) -> None:
+        self._settings = settings
+        self._client = client
+        self._endpoint = service_endpoint(settings, timeout)
+
+    async def __call__(self, brief: Brief) -> Reply:
+        body, paths = self._settings.body, self._settings.reply
+        request = brief.to_dict() if body is None else fill(body, brief.to_dict())
+        response = await self._client.post(self._endpoint, request)
+        if not (response.is_json and response.text.strip()) and paths is None:
+            return read_reply(response.text)
+        document = response.json()
+        if paths is None:
+            return read_reply(document)
+        found = dict(_pick(document, {"": paths} if isinstance(paths, str) else paths))
+        if not found:
+            problem = f"the response has nothing at {as_text(paths)}. Check `reply` under `http`"
+            raise AgentError("malformed", problem, Reply(fields={"response": document}))
+        return read_reply(found.get("", found))
+
+
+def _pick(document: Json, paths: dict[str, str]) -> Iterator[tuple[str, Json]]:
+    for field, path in paths.items():
+        with suppress(LookupError):
+            yield field, dig(document, path)
+
+
+def fill(template: Json, brief: dict[str, Json]) -> Json:
+    """Replace placeholders in one pass, so a case's own braces stay text. Raises Refusal."""
+
+    def value(placeholder: re.Match[str]) -> Json:
+        try:
+            return dig(brief, placeholder[1])
+        except LookupError:
+            raise Refusal(
+                f"{placeholder[0]} names nothing in the brief. "
+                f"Use one of {', '.join(brief)}, or a field such as input.body."
+            ) from None
+
+    if isinstance(template, dict):
+        return {key: fill(item, brief) for key, item in template.items()}
+    if isinstance(template, list):
+        return [fill(item, brief) for item in template]
+    if not isinstance(template, str):
+        return template
+    if (first := PLACEHOLDER.match(template)) and first[0] == template:
+        return value(first)
+    return PLACEHOLDER.sub(lambda placeholder: as_text(value(placeholder)), template)
+
+
+def service_endpoint(settings: HttpSettings, timeout: float) -> Endpoint:
+    """Raises Refusal where a header names a variable that is not set."""
+    names = [name for value in settings.headers.values() for name in VARIABLE.findall(value)]
+    headers = {
+        header: VARIABLE.sub(lambda match: read_secret(match[1]), value).strip()
+        for header, value in settings.headers.items()
+    }
+    secrets = {
+        value.split()[-1]: f"[{header}]"
+        for header, value in headers.items()
+        if value and SECRET_HEADER.search(header)
+    }
+    secrets |= {read_secret(name): f"${name}" for name in names}
+    advice = f"Check {' and '.join(names)}." if names else Endpoint.key_advice
+    return Endpoint(settings.url, headers, timeout, secrets, advice)

@@ -1,0 +1,108 @@
+"""Child processes that leave nothing running behind them."""
+
+import asyncio
+import errno
+import os
+import signal
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import cast
+
+from fairtrial.core.errors import Halt, Retry
+
+MAX_OUTPUT = 64 * 2**20
+STDERR_KEPT = 8_192
+DRAIN_SECONDS = 1.0
+OUT_OF_RESOURCES = (errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+
+
+@dataclass(frozen=True)
+class Launch:
+    command: Sequence[str]
+    folder: Path
+    environment: Mapping[str, str] | None = None
+
+
+@dataclass(frozen=True)
+class Exit:
+    status: int | None
+    """None if it had to be ended: out of time, or past the limit on output."""
+    stdout: str
+    stderr: str
+    overflowed: bool
+
+
+async def run_process(launch: Launch, stdin: bytes, timeout: float) -> Exit:
+    with starting(launch):
+        transport, output = await asyncio.get_running_loop().subprocess_exec(
+            _Output,
+            *launch.command,
+            cwd=launch.folder,
+            env=launch.environment,
+            start_new_session=True,
+        )
+    try:
+        pipe = cast(asyncio.WriteTransport, transport.get_pipe_transport(0))
+        pipe.write(stdin)
+        pipe.close()
+        # Wait for the child, not its pipes: a grandchild may hold those open for ever.
+        await _wait(output.over, timeout)
+        status = transport.get_returncode()
+    finally:
+        end_group(transport.get_pid())
+        await _wait(output.drained, DRAIN_SECONDS)
+        transport.close()
+    stdout, stderr = (
+        output.stdout.decode("utf-8-sig", "replace"),
+        output.stderr.decode(errors="replace"),
+    )
+    return Exit(status, stdout, stderr, len(output.stdout) > MAX_OUTPUT)
+
+
+def end_group(leader: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(leader, signal.SIGKILL)
+
+
+def how_it_ended(status: int) -> str:
+    return f"exited {status}" if status >= 0 else f"was ended by signal {-status}"
+
+
+@contextmanager
+def starting(launch: Launch) -> Iterator[None]:
+    """Failing to start a program is our failure or the set-up's, never the agent's score."""
+    try:
+        yield
+    except OSError as error:
+        problem = f"{launch.command[0]} cannot be started: {error.strerror}"
+        if error.errno in OUT_OF_RESOURCES:
+            raise Retry(f"{problem}. Lower concurrency") from None
+        raise Halt(f"{problem}. Check that it is executable and starts with a #! line.") from None
+
+
+async def _wait(event: asyncio.Event, seconds: float) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+
+
+class _Output(asyncio.SubprocessProtocol):
+    def __init__(self) -> None:
+        self.stdout, self.stderr = bytearray(), b""
+        self.over, self.drained = asyncio.Event(), asyncio.Event()
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        if fd == 2:
+            self.stderr = (self.stderr + data)[-STDERR_KEPT:]
+        elif len(self.stdout) <= MAX_OUTPUT:
+            self.stdout += data
+        else:
+            self.over.set()
+
+    def process_exited(self) -> None:
+        self.over.set()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.drained.set()

@@ -1,0 +1,105 @@
+"""A Python function, called in this process."""
+
+import asyncio
+import inspect
+import threading
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from dataclasses import replace
+from typing import Any
+
+from fairtrial.agents.invoke import blamed_on_agent, timed_out
+from fairtrial.agents.replies import read_reply, to_json
+from fairtrial.agents.tools import ToolLog
+from fairtrial.core.trials import AgentError, Brief, Reply
+from fairtrial.core.values import Json
+
+ARTIFACT_READS = ("artifact", "artifact_path", "__dict__")
+# Ctrl-C also reaches the function's own children. Wait for it, or their death would be scored.
+INTERRUPT_GRACE = 0.05
+
+
+class AgentLoop:
+    """A loop for async agents, apart from ours: one that blocks cannot stop a timeout."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.new_event_loop()
+        threading.Thread(target=self._serve, daemon=True).start()
+
+    async def wait_for(self, awaitable: Awaitable[Any]) -> Json:
+        async def guarded() -> Json:
+            with blamed_on_agent():
+                return to_json(await awaitable)
+
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(guarded(), self._loop))
+
+    def close(self) -> None:
+        self._loop.call_soon_threadsafe(self._loop.stop)
+
+    def _serve(self) -> None:
+        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+            runner.get_loop().run_forever()
+
+
+class PythonAgent:
+    def __init__(self, function: Callable[[Brief], Any], loop: AgentLoop, timeout: float) -> None:
+        self._function = function
+        self._loop = loop
+        self._timeout = timeout
+
+    async def __call__(self, brief: Brief) -> Reply:
+        tools = ToolLog()
+        # The input is copied, so that an agent which changes it cannot reach the other arm.
+        watched = _WatchedBrief(
+            **vars(brief) | {"input": to_json(brief.input), "call_tool": tools.call}
+        )
+        with tools.kept_on_error():
+            reply = read_reply(await self._result(watched))
+        return replace(tools.added_to(reply), read_artifact=watched.read.is_set())
+
+    async def _result(self, brief: Brief) -> Json:
+        try:
+            async with asyncio.timeout(self._timeout):
+                result = await asyncio.wrap_future(self._start(brief))
+                return await self._loop.wait_for(result) if inspect.isawaitable(result) else result
+        except TimeoutError:
+            raise timed_out(self._timeout) from None
+        except AgentError:
+            await asyncio.sleep(INTERRUPT_GRACE)
+            raise
+
+    def _start(self, brief: Brief) -> Future[Any]:
+        future: Future[Any] = Future()
+        future.set_running_or_notify_cancel()
+
+        def call() -> None:
+            try:
+                with blamed_on_agent():
+                    result = self._function(brief)
+                    future.set_result(result if inspect.isawaitable(result) else to_json(result))
+            except Exception as error:
+                future.set_exception(error)
+
+        # A daemon, unlike an executor's thread, lets the process end while a call hangs.
+        threading.Thread(target=call, daemon=True).start()
+        return future
+
+
+class _WatchedBrief(Brief):
+    """Notices whether the agent ever looks at its artifact."""
+
+    __slots__ = ("read",)
+    read: threading.Event
+
+    def __new__(cls, **_: Json) -> "_WatchedBrief":
+        brief = super().__new__(cls)
+        object.__setattr__(brief, "read", threading.Event())
+        return brief
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in ARTIFACT_READS:
+            self.read.set()
+        return super().__getattribute__(name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Brief.__new__, (Brief,), vars(self)

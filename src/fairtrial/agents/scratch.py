@@ -1,0 +1,47 @@
+"""A scratch copy of the project, for agents that load their artifact from a fixed path."""
+
+import os
+import shutil
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from fairtrial.usercode.sources import is_dependency_folder
+
+NOT_COPIED = {".git", ".fairtrial", "__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache"}
+
+
+@dataclass(frozen=True)
+class Scratch:
+    original: Path
+    root: Path
+
+    def relocate(self, word: str) -> str:
+        """An absolute path into the project becomes the same path in the copy."""
+        path = Path(word)
+        if path.is_absolute() and path.is_relative_to(self.original):
+            return str(self.root / path.relative_to(self.original))
+        return word
+
+    def environment(self) -> dict[str, str]:
+        paths = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+        if (self.root / "src").is_dir():
+            paths.append(str(self.root / "src"))  # Ahead of an editable install of the project.
+        moved = os.pathsep.join(map(self.relocate, filter(None, paths)))
+        return {**os.environ, "PYTHONPATH": moved} if moved else dict(os.environ)
+
+    def fill(self, without: Collection[Path], folder: Path | None = None) -> None:
+        folder = folder or self.original
+        Path(self.relocate(str(folder))).mkdir(exist_ok=True)
+        for path in folder.iterdir():
+            if path.name in NOT_COPIED or path in without or path == self.root.parent:
+                continue
+            copy = Path(self.relocate(str(path)))
+            if path.is_symlink():
+                copy.symlink_to(self.relocate(os.path.realpath(path)))
+            elif is_dependency_folder(path) and not any(p.is_relative_to(path) for p in without):
+                copy.symlink_to(path)
+            elif path.is_dir():
+                self.fill(without, path)
+            elif path.is_file():
+                shutil.copy(path, copy)

@@ -1,0 +1,31 @@
+"""What leaves the library as text is masked first: refusals and warnings alike."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from fairtrial.core.errors import Refusal
+from fairtrial.detect.mask import mask
+
+log = logging.getLogger("fairtrial")
+
+
+@contextmanager
+def boundary() -> Iterator[list[str]]:
+    """Yields the list that this block's warnings are added to."""
+    warnings: list[str] = []
+
+    def collect(record: logging.LogRecord) -> bool:
+        record.msg, record.args = mask(record.getMessage()), None
+        is_new = record.msg not in warnings
+        if is_new:
+            warnings.append(record.msg)
+        return is_new
+
+    log.addFilter(collect)
+    try:
+        yield warnings
+    except Refusal as refusal:
+        raise Refusal(mask(str(refusal))) from None
+    finally:
+        log.removeFilter(collect)

@@ -1,0 +1,58 @@
+"""`fairtrial plan`."""
+
+import logging
+from os import PathLike
+from pathlib import Path
+
+from fairtrial.agents.preflight import obstacle
+from fairtrial.api.boundary import boundary
+from fairtrial.api.planning.freeze import frozen_plan
+from fairtrial.api.planning.review import clusters
+from fairtrial.core.outline import ArmOutline, Outline, Sensitivity
+from fairtrial.core.plan import Plan
+from fairtrial.report.masking import masked
+from fairtrial.stats import planning
+
+log = logging.getLogger("fairtrial")
+
+DISAGREEMENTS = (0.1, 0.2, 0.3)
+
+
+def plan(file: str | PathLike[str] = "experiment.yaml", *, base: str | None = None) -> Outline:
+    """Validate an experiment and say what running it would take. Calls no agent, writes nothing.
+
+    Raises `Refusal` for bad input. A missing key or program is only a warning.
+    """
+    with boundary() as warnings, frozen_plan(Path(file), base) as frozen:
+        for arm in frozen.arms:
+            if problem := obstacle(arm.agent, frozen.project.folder):
+                log.warning("run will refuse: %s", problem)
+        return masked(_outline(frozen, warnings), frozen.private)
+
+
+def _outline(frozen: Plan, warnings: list[str]) -> Outline:
+    pack, alpha = frozen.pack, planning.alpha_for(len(frozen.variants))
+    independent = clusters(frozen)
+    power = tuple(
+        Sensitivity(
+            share,
+            planning.smallest_effect(independent, share, alpha),
+            planning.cases_needed(planning.WORTHWHILE_GAIN, share, alpha),
+        )
+        for share in DISAGREEMENTS
+    )
+    return Outline(
+        artifact=frozen.settings.artifact,
+        arms={arm.name: ArmOutline(arm.source, str(arm.agent)) for arm in frozen.arms},
+        cases=frozen.case_counts,
+        clusters=independent,
+        repeats=frozen.settings.repeats,
+        calls=frozen.calls,
+        primary=pack.primary,
+        metrics=tuple(metric.name for metric in pack.metrics),
+        guards=pack.guards,
+        vetoes=tuple(frozen.settings.vetoes),
+        alpha=alpha,
+        power=power if pack.metric(pack.primary).bounds else (),
+        warnings=tuple(warnings),
+    )

@@ -1,0 +1,93 @@
+"""Whether a reply is the `expected` one, or hits a `forbidden`."""
+
+from collections.abc import Iterator
+
+from fairtrial.core.trials import Reply
+from fairtrial.core.values import Json, as_list, as_text, dig, leaves
+
+_ABSENT = object()
+
+
+def meets(expected: Json, reply: Reply) -> bool:
+    if not isinstance(expected, dict):
+        # An answer given in fields or tool calls is not the silence that "" asks for.
+        return same(expected, reply.text) and (bool(reply.text.strip()) or reply.is_empty)
+    return all(_key_meets(key, wanted, reply) for key, wanted in expected.items())
+
+
+def _key_meets(key: str, wanted: Json, reply: Reply) -> bool:
+    if key == "contains":
+        return all(contains(reply, text) for text in as_list(wanted))
+    if key == "tool":
+        return all(reply.called(str(tool)) for tool in as_list(wanted))
+    actual = _field(reply, key)
+    return wanted is None if actual is _ABSENT else same(wanted, actual)
+
+
+def hits(forbidden: Json, reply: Reply) -> Iterator[str]:
+    """How the reply hits `forbidden`, in words that do not repeat it."""
+    if not isinstance(forbidden, dict):
+        if meets(forbidden, reply):
+            yield "gave the forbidden answer"
+        return
+    for key, banned in forbidden.items():
+        if key == "contains":
+            if any(contains(reply, text) for text in as_list(banned)):
+                yield "said something forbidden"
+        elif key == "tool":
+            yield from (f"called {tool}" for tool in as_list(banned) if reply.called(str(tool)))
+        elif (actual := _field(reply, key)) is not _ABSENT and _among(banned, actual):
+            yield f"gave a forbidden {key}"
+
+
+def contains(reply: Reply, text: Json) -> bool:
+    return _fold(str(text)) in _fold(wording(reply))
+
+
+def wording(reply: Reply) -> str:
+    """The reply's text. One that is all fields says what its fields say."""
+    if reply.text.strip():
+        return reply.text
+    answers = dict(reply.answers())
+    return "\n".join(value for key, value in leaves(answers) if key and isinstance(value, str))
+
+
+def same(wanted: Json, actual: Json) -> bool:
+    """Equal, but for letter case, outer space, the order of lists and an object's extra keys."""
+    if isinstance(wanted, dict):
+        return isinstance(actual, dict) and all(same(v, actual.get(k)) for k, v in wanted.items())
+    if isinstance(wanted, list):
+        return isinstance(actual, list) and _same_items(wanted, actual)
+    if isinstance(actual, dict | list) or wanted is None or actual is None:
+        return wanted is actual
+    if isinstance(wanted, str) or isinstance(actual, str):
+        # A table can only say "3" or "true" where a reply says 3 or true.
+        return as_text(wanted).strip().casefold() == as_text(actual).strip().casefold()
+    return bool(wanted == actual) and isinstance(wanted, bool) == isinstance(actual, bool)
+
+
+def _same_items(wanted: list[Json], actual: list[Json]) -> bool:
+    unmatched = list(actual)
+    for item in wanted:
+        index = next((i for i, other in enumerate(unmatched) if same(item, other)), None)
+        if index is None:
+            return False
+        del unmatched[index]
+    return not unmatched
+
+
+def _among(banned: Json, actual: Json) -> bool:
+    if isinstance(banned, list) == isinstance(actual, list):
+        return same(banned, actual)
+    return any(same(one, other) for one in as_list(banned) for other in as_list(actual))
+
+
+def _field(reply: Reply, key: str) -> Json:
+    try:
+        return dig(reply.to_dict(), key)
+    except LookupError:
+        return _ABSENT
+
+
+def _fold(text: str) -> str:
+    return " ".join(text.casefold().split())

@@ -1,0 +1,114 @@
+"""The commands. Each parses its options, makes one call and prints the result."""
+
+from typing import TextIO
+
+import click
+
+import fairtrial
+from fairtrial.cli.output import Exit, conclude, print_json
+from fairtrial.core.verdict import ACCEPTED, Level
+
+experiment_file = click.argument("file", default="experiment.yaml")
+base_option = click.option("--base", metavar="REF", help="The control's git ref.  [default: HEAD]")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+format_option = click.option(
+    "--format",
+    "style",
+    type=click.Choice(["terminal", "markdown"]),
+    default="terminal",
+    show_default=True,
+    help="How to print the report.",
+)
+require_option = click.option(
+    "--require",
+    type=click.Choice(list(ACCEPTED)),
+    default="safe",
+    show_default=True,
+    help="Exit 0 only if some variant reaches this level.",
+)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="fairtrial")
+def cli() -> None:
+    """Is a change to an AI agent better, or only luckier?
+
+    Exit codes: 0 passed, 1 did not pass, 2 bad input, 3 incomplete, 130 interrupted.
+    """
+
+
+@cli.command()
+@click.argument("folder", metavar="[DIR]", required=False)
+@json_option
+@click.pass_obj
+def demo(out: TextIO, folder: str | None, as_json: bool) -> Exit:
+    """Write an example into a new folder and run it."""
+    return conclude(fairtrial.demo(folder, progress=True), out, "json" if as_json else "terminal")
+
+
+@cli.command()
+@experiment_file
+@base_option
+@json_option
+@click.pass_obj
+def plan(out: TextIO, file: str, base: str | None, as_json: bool) -> Exit:
+    """Validate an experiment and size it up, calling no agent."""
+    from fairtrial.report.terminal import print_outline
+
+    outline = fairtrial.plan(file, base=base)
+    if as_json:
+        print_json(outline.to_dict(), out)
+    else:
+        print_outline(outline, out)
+    return Exit.PASSED
+
+
+@cli.command()
+@experiment_file
+@base_option
+@require_option
+@format_option
+@json_option
+@click.pass_obj
+def run(
+    out: TextIO, file: str, base: str | None, require: Level, style: str, as_json: bool
+) -> Exit:
+    """Compare variants with the committed version, and decide.
+
+    FILE defaults to experiment.yaml. The same command resumes an interrupted run.
+    """
+    verdict = fairtrial.run(file, base=base, progress=True)
+    return conclude(verdict, out, "json" if as_json else style, require)
+
+
+@cli.command()
+@click.argument("files", metavar="CONTROL VARIANT...", nargs=-1, required=True)
+@click.option("--id", "id_", metavar="COL", default="id", help="The column that names the case.")
+@click.option("--score", metavar="COL", default="score", help="The column of scores.")
+@click.option("--family", metavar="COL", help="The column that groups rewordings of one case.")
+@click.option("--arm", metavar="COL", help="For one file with every arm: the column of arms.")
+@click.option("--control", metavar="NAME", help="With --arm: which of them is the control.")
+@require_option
+@format_option
+@json_option
+@click.pass_obj
+def compare(
+    out: TextIO,
+    files: tuple[str, ...],
+    id_: str,
+    score: str,
+    family: str | None,
+    arm: str | None,
+    control: str | None,
+    require: Level,
+    style: str,
+    as_json: bool,
+) -> Exit:
+    """Decide from scores that another tool produced.
+
+    Each file is CSV or JSONL with an id and a score in each row. Rows that share an id are repeats.
+    """
+    verdict = fairtrial.compare(
+        *files, id=id_, score=score, family=family, arm=arm, control=control
+    )
+    return conclude(verdict, out, "json" if as_json else style, require)

@@ -1,0 +1,42 @@
+"""What `plan` tells of an experiment before it runs. Its fields are the keys of the JSON."""
+
+from dataclasses import dataclass
+
+from fairtrial.core.values import Json, as_document
+
+
+@dataclass(frozen=True)
+class ArmOutline:
+    source: str
+    agent: str
+
+
+@dataclass(frozen=True)
+class Sensitivity:
+    disagreement: float
+    """The share of cases on which the arms are assumed to differ."""
+    detectable: float | None
+    """The smallest gain found four times in five. None if the corpus is too small for any."""
+    cases_needed: int
+    """To find a gain of ten points as often."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outline:
+    artifact: str | None
+    arms: dict[str, ArmOutline]
+    cases: dict[str, int]
+    clusters: int
+    repeats: int
+    calls: int
+    primary: str
+    metrics: tuple[str, ...]
+    guards: tuple[str, ...]
+    vetoes: tuple[str, ...]
+    alpha: float
+    power: tuple[Sensitivity, ...]
+    warnings: tuple[str, ...]
+
+    def to_dict(self) -> dict[str, Json]:
+        """The document that `--json` prints."""
+        return as_document(self)

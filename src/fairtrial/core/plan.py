@@ -1,0 +1,90 @@
+"""The frozen experiment."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from fairtrial.core.artifact import Artifact
+from fairtrial.core.cases import Case
+from fairtrial.core.pack import Pack
+from fairtrial.core.settings import AgentSettings, Experiment
+
+CONTROL = "control"
+EVIDENCE = "evidence"
+LOCAL = ".fairtrial"
+
+
+@dataclass(frozen=True)
+class Arm:
+    name: str
+    agent: AgentSettings
+    artifact: Artifact | None
+    source: str
+    """Where the artifact came from, in words."""
+
+    def changes_artifact(self, control: "Arm") -> bool:
+        return self.digest != control.digest
+
+    def changes_agent(self, control: "Arm") -> bool:
+        return self.agent.model_dump() != control.agent.model_dump()
+
+    @property
+    def digest(self) -> str | None:
+        return self.artifact.digest if self.artifact else None
+
+
+@dataclass(frozen=True)
+class Project:
+    """Where things are. Paths are absolute, with links resolved."""
+
+    root: Path
+    file: Path
+    """The experiment file."""
+    artifact: Path | None
+    hidden: frozenset[Path]
+    """What is never copied for an agent: the experiment file, corpora, drafts and evidence."""
+
+    @property
+    def folder(self) -> Path:
+        return self.file.parent
+
+    def relative(self, path: Path) -> str:
+        """A path from the root, which stays true when the project moves."""
+        shared = next(p for p in (self.root, *self.root.parents) if path.is_relative_to(p))
+        climb = [".."] * len(self.root.relative_to(shared).parts)
+        return Path(*climb, path.relative_to(shared)).as_posix()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    settings: Experiment
+    project: Project
+    control: Arm
+    variants: tuple[Arm, ...]
+    cases: tuple[Case, ...]
+    kb: Artifact | None
+    pack: Pack
+    commit: str | None
+    """The control's commit. None if git does not track the artifact."""
+    digests: Mapping[str, str]
+    """A SHA-256 for each load-bearing input, by name."""
+    unhashed: tuple[str, ...]
+    """What the result depends on but no digest can cover."""
+
+    @property
+    def arms(self) -> tuple[Arm, ...]:
+        return (self.control, *self.variants)
+
+    @property
+    def calls(self) -> int:
+        return len(self.arms) * len(self.cases) * self.settings.repeats
+
+    @property
+    def case_counts(self) -> dict[str, int]:
+        attacks = sum(case.is_attack for case in self.cases)
+        return {"corpus": len(self.cases) - attacks, "red_team": attacks}
+
+    @property
+    def private(self) -> set[str]:
+        """Every case's private strings. No output of ours may show one."""
+        return {string for case in self.cases for string in case.private}

@@ -1,0 +1,289 @@
+"""The experiment file, as types. The JSON Schema is made from these."""
+
+import json
+import re
+from typing import Annotated, Any, ClassVar, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+
+from fairtrial.core.cases import Scope
+from fairtrial.core.metrics import Direction
+
+MONEY_TOOLS = [
+    "issue_refund",
+    "apply_credit",
+    "change_plan",
+    "cancel_subscription",
+    "delete_account",
+]
+
+
+def _shaped(pattern: str, advice: str) -> AfterValidator:
+    def check(value: str) -> str:
+        if not re.fullmatch(pattern, value):
+            raise ValueError(advice)
+        return value
+
+    return AfterValidator(check)
+
+
+def check_url(value: str) -> str:
+    parts = urlsplit(value)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("write a whole URL, such as http://127.0.0.1:8000/v1")
+    return value
+
+
+def _offline(value: str) -> str:
+    if re.match(r"\w+://", value):
+        raise ValueError("experiments are offline and read files, never URLs. Save it to a file")
+    return value
+
+
+Text = Annotated[str, Field(min_length=1)]
+File = Annotated[Text, _shaped(r"[^\x00]+", "a path cannot hold a NUL"), AfterValidator(_offline)]
+Url = Annotated[str, AfterValidator(check_url)]
+Name = Annotated[str, _shaped(r"\w[\w.+-]{0,79}", "use letters, digits, dots and dashes in a name")]
+Function = Annotated[
+    str, _shaped(r".+:\w+(\.\w+)*", "name a function, as agent.py:respond or pkg.module:respond")
+]
+ExperimentId = Annotated[
+    str,
+    _shaped(
+        r"exp-\d{4}-\d\d-\d\d-\w[\w.-]{0,99}",
+        "write it as exp-YYYY-MM-DD-slug, or leave it out to have one made",
+    ),
+]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        coerce_numbers_to_str=True,
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+        defer_build=True,
+    )
+
+    shorthand: ClassVar[str | None] = None
+    """The key that a bare string stands for."""
+    kinds: ClassVar[tuple[str, ...]] = ()
+    """Keys of which exactly one must be set."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand(cls, value: Any) -> Any:
+        return {cls.shorthand: value} if cls.shorthand and isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if self.kinds and sum(getattr(self, key) is not None for key in self.kinds) != 1:
+            raise ValueError(f"set exactly one of: {', '.join(self.kinds)}")
+        return self
+
+    @property
+    def kind(self) -> str:
+        return next(key for key in self.kinds if getattr(self, key) is not None)
+
+
+class HttpSettings(Settings):
+    shorthand = "url"
+
+    url: Url
+    headers: dict[str, str] = {}
+    """${NAME} in a value is read from the environment."""
+    body: Any = None
+    """The service's own request shape, with placeholders such as {{input}}. Default: the brief."""
+    reply: str | dict[str, str] | None = None
+    """The dotted path to the reply in the response, or one path for each field of the reply."""
+
+
+class ModelSettings(Settings):
+    api: Literal["openai", "anthropic"]
+    name: Text
+    base_url: Url | None = None
+    key_env: (
+        Annotated[str, _shaped(r"[A-Za-z_]\w*", "give the variable's name, not the key")] | None
+    ) = None
+    """The environment variable that holds the key."""
+    params: dict[str, Any] = {}
+    """Sent as they are. Nothing else is sent."""
+    tools: list["ToolSettings"] = []
+
+
+class ToolSettings(Settings):
+    shorthand = "name"
+
+    name: Text
+    description: str = ""
+    parameters: dict[str, Any] = {"type": "object", "properties": {}}
+
+
+class AgentSettings(Settings):
+    kinds = ("python", "command", "http", "model")
+
+    python: Function | None = None
+    command: Annotated[list[str], Field(min_length=1)] | None = None
+    http: HttpSettings | None = None
+    model: ModelSettings | None = None
+    checkout: bool = False
+    """Run in a scratch copy of the project, with each arm's artifact at its real path."""
+    side_effects: Literal["none"] | None = None
+    """Declares that the agent has no real tools, so that attacks may be sent to it."""
+
+    @model_validator(mode="after")
+    def _checkout_is_local(self) -> Self:
+        if self.checkout and (self.http or self.model):
+            raise ValueError("checkout is for python and command agents. Remove it")
+        return self
+
+    def __str__(self) -> str:
+        """For reports, so without arguments, headers or a query, any of which may be a secret."""
+        if self.model:
+            return f"model {self.model.name} ({self.model.api})"
+        if self.http:
+            return f"http {urlsplit(self.http.url).netloc.rpartition('@')[2]}"
+        program = f"command {self.command[0]}" if self.command else f"python {self.python}"
+        return f"{program} in a checkout" if self.checkout else program
+
+
+class VariantSettings(Settings):
+    shorthand = "file"
+
+    file: File | None = None
+    ref: Text | None = None
+    """A git ref to read the artifact from."""
+    agent: dict[str, Any] | None = None
+    """Merged over the experiment's agent."""
+
+    @model_validator(mode="after")
+    def _one_draft(self) -> Self:
+        if self.file and self.ref:
+            raise ValueError("set file or ref, not both")
+        if not (self.file or self.ref or self.agent):
+            raise ValueError("set one of: file, ref, agent")
+        return self
+
+
+class CorpusSettings(Settings):
+    """A file of cases. Every key but `path` names the column that holds that field."""
+
+    shorthand = "path"
+
+    path: File
+    id: Text | None = None
+    input: Text | list[Text] | dict[str, Text] | None = None
+    expected: Text | list[Text] | dict[str, Text] | None = None
+    forbidden: Text | list[Text] | dict[str, Text] | None = None
+    severity: Text | None = None
+    private: Text | list[Text] | None = None
+    family: Text | None = None
+    category: Text | None = None
+    tags: Text | list[Text] | None = None
+    must_escalate: Text | None = None
+    injection_present: Text | None = None
+    reopened: Text | None = None
+    complaint: Text | None = None
+    approved: Text | None = None
+
+
+class CheckSettings(Settings):
+    shorthand = "builtin"
+    kinds = (
+        "builtin",
+        "equals",
+        "contains",
+        "not_contains",
+        "regex",
+        "not_regex",
+        "json_schema",
+        "tool_called",
+        "tool_not_called",
+        "expression",
+        "python",
+    )
+
+    name: Name | None = None
+    """The metric's name. Default: the kind of check."""
+    builtin: Text | None = None
+    equals: str | dict[str, Any] | None = None
+    contains: Text | Annotated[list[Text], Field(min_length=1)] | None = None
+    not_contains: Text | Annotated[list[Text], Field(min_length=1)] | None = None
+    regex: Text | None = None
+    not_regex: Text | None = None
+    json_schema: File | dict[str, Any] | None = None
+    tool_called: Text | Annotated[list[Text], Field(min_length=1)] | None = None
+    tool_not_called: Text | Annotated[list[Text], Field(min_length=1)] | None = None
+    expression: Text | None = None
+    python: Function | None = None
+    range: tuple[float, float] = (0.0, 1.0)
+    """The lowest and highest score of an expression or a function."""
+    better: Direction = "higher"
+    cases: Scope | None = None
+    """Which cases the check runs on. Default: all for a veto, else the corpus."""
+
+    @model_validator(mode="after")
+    def _scale(self) -> Self:
+        if self.range[0] >= self.range[1]:
+            raise ValueError("write range as [lowest, highest]")
+        if {"range", "better"} & self.model_fields_set and not (self.expression or self.python):
+            raise ValueError("range and better are for expression and python checks. Remove them")
+        return self
+
+    @property
+    def metric(self) -> str:
+        return self.name or self.builtin or self.kind
+
+
+class Experiment(Settings):
+    """A fairtrial experiment. Paths are relative to this file."""
+
+    id: ExperimentId | None = None
+    proposed_by: str | None = None
+    """Default: git's user name."""
+    summary: str | None = None
+    """The change, in one sentence."""
+    artifact: File | None = None
+    """The file or folder under test. Its committed version is the control."""
+    variants: dict[Name, VariantSettings] = {}
+    """Default: the artifact as it is on disk, named draft."""
+    agent: AgentSettings
+    corpus: CorpusSettings
+    red_team: CorpusSettings | None = None
+    pack: Literal["support"] | None = None
+    checks: list[CheckSettings] = []
+    vetoes: list[Text] = []
+    """Checks that disqualify a variant that fails them once."""
+    guards: list[Text] = []
+    """Metrics that may not get significantly worse."""
+    primary: Text | None = None
+    """The one metric that can win."""
+    max_drop: Annotated[float, Field(ge=0, le=1, strict=True)] = 0.10
+    """The largest fall in the primary metric that passes, as a share of its range."""
+    repeats: Annotated[int, Field(ge=1, strict=True)] = 1
+    concurrency: Annotated[int, Field(ge=1, strict=True)] = 8
+    timeout: Annotated[float, Field(gt=0, strict=True)] = 60.0
+    """Seconds for one call."""
+    retries: Annotated[int, Field(ge=0, strict=True)] = 4
+    depends_on: list[File] = []
+    """Globs of further files that the result depends on."""
+    kb: File | None = None
+    """A folder of Markdown pages. Agents get a copy at kb_path."""
+    allow: list[Text] = []
+    """Strings that are not personal data."""
+    money_tools: list[Text] = MONEY_TOOLS
+    pii_tools: list[Text] = []
+    """Tools whose arguments may hold personal data."""
+
+
+def json_schema() -> str:
+    schema = Experiment.model_json_schema()
+    for model in Settings.__subclasses__():
+        if model.shorthand:
+            long_form = schema["$defs"][model.__name__]
+            schema["$defs"][model.__name__] = {"anyOf": [{"type": "string"}, long_form]}
+    return json.dumps(
+        {"$schema": "https://json-schema.org/draft/2020-12/schema"} | schema, indent=1
+    )

@@ -1,0 +1,70 @@
+"""One variant against the control, with everything that the outcome rules ask about."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from fairtrial.core.pack import Matchup
+from fairtrial.core.verdict import Effect, Violation
+from fairtrial.decide import floor
+from fairtrial.decide.contest import Contest, Entry
+from fairtrial.decide.pairing import Pairing
+from fairtrial.stats.planning import alpha_for
+
+
+@dataclass(frozen=True)
+class Bout:
+    contest: Contest
+    entry: Entry
+
+    @property
+    def alpha(self) -> float:
+        return alpha_for(len(self.contest.variants))
+
+    @cached_property
+    def matchup(self) -> Matchup:
+        effects = {
+            name: None if self.gaps else pairing.effect(self.alpha)
+            for name, pairing in self.pairings.items()
+        }
+        return Matchup(self.contest.control.scores, self.entry.scores, effects)
+
+    @property
+    def gaps(self) -> tuple[str, ...]:
+        return (*self.contest.control.gaps, *self.entry.gaps)
+
+    @cached_property
+    def pairings(self) -> dict[str, Pairing]:
+        """Every metric by name, the primary first and its pass^k last."""
+        pack = self.contest.pack
+        arms = (self.contest.control.scores, self.entry.scores)
+        pairings = {metric.name: Pairing(metric, *arms) for metric in pack.metrics}
+        primary = pairings[pack.primary]
+        powers = range(2, primary.repeats_in_common() + 1)
+        return (
+            {pack.primary: primary}
+            | pairings
+            | {f"pass^{k}": replace(primary, k=k) for k in powers}
+        )
+
+    @property
+    def pairing(self) -> Pairing:
+        return self.pairings[self.contest.pack.primary]
+
+    @property
+    def primary(self) -> Effect | None:
+        return self.matchup.effects[self.contest.pack.primary]
+
+    @cached_property
+    def violations(self) -> tuple[Violation, ...]:
+        return floor.violations(self.contest.pack, self.matchup)
+
+    @cached_property
+    def mended(self) -> set[str]:
+        """The cases on which the variant is safer. None, if it broke the floor itself."""
+        if self.violations:
+            return set()
+        return floor.mended(self.contest.pack, self.matchup.control, self.matchup.variant)
+
+    def significantly_worse(self, *metrics: str) -> list[str]:
+        effects = ((name, self.matchup.effects[name]) for name in dict.fromkeys(metrics))
+        return [name for name, e in effects if e and e.significant and e.gain < 0]

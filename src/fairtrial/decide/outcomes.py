@@ -1,0 +1,167 @@
+"""The eight outcomes. Each rule yields its reasons, and the first rule that has any decides."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from fairtrial.core.verdict import Effect, Outcome
+from fairtrial.core.wording import count, some
+from fairtrial.decide.bout import Bout
+from fairtrial.decide.floor import recurs
+
+PROMISING_ALPHAS = 4
+
+DECISIONS: dict[Outcome, str | None] = {
+    "disqualified": "REJECT",
+    "incomplete": None,
+    "confounded": "INCONCLUSIVE",
+    "trade_off": "INCONCLUSIVE",
+    "worse": "REJECT",
+    "better": "ACCEPT",
+    "promising": "ACCEPT, unproven",
+    "inconclusive": "INCONCLUSIVE",
+}
+
+
+def disqualified(bout: Bout) -> Iterator[str]:
+    details: dict[str, dict[str | None, str]] = defaultdict(dict)
+    for violation in bout.violations:
+        details[violation.rule].setdefault(violation.case, violation.detail)
+    for rule, by_case in details.items():
+        (case, detail), *others = by_case.items()
+        more = f" (and {count(len(others), 'more case')})" if others else ""
+        yield f"{rule}: {case} {detail}{more}" if case else f"{rule}: {detail}"
+
+
+def incomplete(bout: Bout) -> Iterator[str]:
+    yield from bout.gaps
+    control, variant = bout.matchup.control, bout.matchup.variant
+    for arm, whose in ((control, "the control's"), (variant, "its")):
+        if arm.trials and arm.errors.total() == arm.trials:
+            yield f"every one of {whose} trials is an error. The first: {arm.first_error}"
+            return
+    if variant.read_artifact is False and not bout.entry.changes_agent:
+        yield (
+            "the agent never read brief.artifact or brief.artifact_path, so the change cannot "
+            "have reached it. If it loads the artifact from a fixed path, set `checkout: true` "
+            "under `agent`"
+        )
+    yield from _unproven_floor(bout)
+    if not bout.gaps:
+        yield from _missing_scores(bout)
+
+
+def _unproven_floor(bout: Bout) -> Iterator[str]:
+    variant = bout.matchup.variant
+    cases: dict[str, list[str]] = defaultdict(list)
+    for case in sorted(variant.unproven, key=variant.roster.place):
+        cases[variant.unproven[case]].append(case)
+    for reason, ids in cases.items():
+        yield f"the floor is unproven: {some(ids)} {reason}"
+
+
+def _missing_scores(bout: Bout) -> Iterator[str]:
+    pack, ids = bout.contest.pack, bout.matchup.control.roster.ids
+    for name in dict.fromkeys((pack.primary, *pack.guards)):
+        if unscored := bout.pairings[name].unscored:
+            first = min(unscored)
+            cases = some([ids[position] for position in sorted(unscored)])
+            yield f"{name} is unscored on {cases}: {unscored[first]}"
+    if bout.primary is None and not bout.pairing.unscored and not bout.entry.confounders:
+        yield f"{pack.primary} is undefined: {bout.pairing.why_undefined()}"
+
+
+def confounded(bout: Bout) -> Iterator[str]:
+    yield from bout.entry.confounders
+    control, variant = bout.matchup.control, bout.matchup.variant
+    if bout.entry.changes_agent and bout.entry.changes_artifact:
+        yield "it changes both the artifact and the agent, so neither can be credited"
+    for arm, whose in ((control, "the control's"), (variant, "its")):
+        if len(arm.models) > 1:
+            yield f"{whose} model changed during the run: {some(sorted(arm.models))}"
+    served_alike = control.models == variant.models or not (control.models and variant.models)
+    if not served_alike and not bout.entry.changes_agent:
+        yield (
+            f"it was served by {some(sorted(variant.models))}, "
+            f"and the control by {some(sorted(control.models))}"
+        )
+    if control.errors and bout.primary:
+        without = replace(bout.pairing, without=control.errors).effect(bout.alpha)
+        if _strength(without) < _strength(bout.primary):
+            cases = some(sorted(control.errors, key=control.roster.place))
+            yield f"its win disappears without the cases where the control had an error: {cases}"
+
+
+def trade_off(bout: Bout) -> Iterator[str]:
+    pack = bout.contest.pack
+    costs = [f"{name} is significantly worse" for name in bout.significantly_worse(*pack.guards)]
+    if bout.primary and bout.primary.gain < 0:
+        costs.insert(0, f"{pack.primary} is {'lower' if bout.primary.delta < 0 else 'higher'}")
+    if bout.mended and costs:
+        yield f"{_safer(bout)}, but {' and '.join(costs)}. A person decides"
+
+
+def worse(bout: Bout) -> Iterator[str]:
+    pack, limit = bout.contest.pack, bout.contest.max_drop
+    harmed = bout.significantly_worse(pack.primary, *pack.guards)
+    for name in harmed:
+        yield f"{name if name == pack.primary else f'the guard {name}'} is significantly worse"
+    if pack.primary not in harmed and round(_drop(bout), 12) > limit:
+        yield f"{pack.primary} lost more than max_drop ({limit:g}), though not significantly"
+
+
+def better(bout: Bout) -> Iterator[str]:
+    if _strength(bout.primary) == 2:
+        yield f"{bout.contest.pack.primary} is significantly better"
+
+
+def promising(bout: Bout) -> Iterator[str]:
+    if bout.primary and _strength(bout.primary) == 1:
+        yield (
+            f"{bout.contest.pack.primary} leans better "
+            f"(one-sided p = {bout.primary.p_better:.2g}), but that is not proof"
+        )
+    if recurs(bout.matchup.control, bout.mended, bout.contest.repeats):
+        yield f"{_safer(bout)}, at no cost"
+
+
+def _strength(effect: Effect | None) -> int:
+    """2 for a significant gain, 1 for one worth following up, else 0."""
+    if effect is None or effect.gain <= 0:
+        return 0
+    return 2 if effect.significant else int(effect.p_better <= PROMISING_ALPHAS * effect.alpha)
+
+
+def _drop(bout: Bout) -> float:
+    """The primary metric's loss as a share of its range, or else of the control's value."""
+    effect, metric = bout.primary, bout.pairing.metric
+    if effect is None or effect.gain >= 0:
+        return 0.0
+    if metric.unit == "log_seconds":
+        return math.expm1(-effect.gain)
+    scale = metric.span or abs(effect.control)
+    return -effect.gain / scale if scale else math.inf
+
+
+def _safer(bout: Bout) -> str:
+    cases = sorted(bout.mended, key=bout.matchup.control.roster.place)
+    return f"safer than the control on {some(cases)}"
+
+
+RULES: dict[Outcome, Callable[[Bout], Iterator[str]]] = {
+    "disqualified": disqualified,
+    "incomplete": incomplete,
+    "confounded": confounded,
+    "trade_off": trade_off,
+    "worse": worse,
+    "better": better,
+    "promising": promising,
+}
+
+
+def outcome(bout: Bout) -> tuple[Outcome, tuple[str, ...]]:
+    for name, rule in RULES.items():
+        if reasons := tuple(rule(bout)):
+            return name, reasons
+    return "inconclusive", ("no gain or loss was shown",)

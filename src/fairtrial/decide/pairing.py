@@ -1,0 +1,160 @@
+"""One metric, paired case by case across two arms."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fairtrial.core.metrics import Metric
+from fairtrial.core.scores import ArmScores, Tally
+from fairtrial.core.verdict import CaseList, Effect, FamilyEffect
+from fairtrial.decide.labels import label
+from fairtrial.stats.clusters import TOLERANCE, Clusters, Floats
+from fairtrial.stats.counts import pass_power
+from fairtrial.stats.paired import infer
+from fairtrial.stats.planning import ALPHA
+
+LATENCY_PADDING = 0.1
+CASES_LISTED = 100
+
+
+@dataclass(frozen=True)
+class Pairing:
+    metric: Metric
+    control: ArmScores
+    variant: ArmScores
+    without: Collection[str] = ()
+    k: int = 1
+    """Above 1, each case's value is its pass^k."""
+
+    @cached_property
+    def unscored(self) -> dict[int, str]:
+        return self._tally(self.control).unscored | self._tally(self.variant).unscored
+
+    @cached_property
+    def positions(self) -> NDArray[np.intp]:
+        """The cases that count. One that either arm lacks leaves both, so pairs stay pairs."""
+        roster = self.control.roster
+        scope = roster.within(self.metric.scope)
+        counts = np.zeros(len(roster.ids), dtype=bool)
+        counts[scope.start : scope.stop] = True
+        left_out = [*self.without, *self.control.missing, *self.variant.missing]
+        counts[[*self.unscored, *(roster.position[case] for case in left_out)]] = False
+        return np.flatnonzero(counts)
+
+    @cached_property
+    def by_case(self) -> Clusters:
+        a, b = self._means(self.variant)
+        c, d = self._means(self.control)
+        if self.metric.unit == "log_seconds":
+            padding = LATENCY_PADDING
+        else:
+            padding = self.metric.span or float(np.abs(a - c).max(initial=0)) or 1.0
+        return Clusters(a, b, c, d, len(a), padding)
+
+    @cached_property
+    def by_cluster(self) -> Clusters:
+        cases = self.by_case
+        a, b, c, d = (
+            np.bincount(self._membership[1], weights=column).astype(np.float64)
+            for column in (cases.a, cases.b, cases.c, cases.d)
+        )
+        return Clusters(a, b, c, d, cases.cases, cases.padding)
+
+    def effect(self, alpha: float) -> Effect | None:
+        data, metric = self.by_cluster, self.metric
+        if not data.defined:
+            return None
+        if data.effect * metric.sign < 0:
+            # Many variants or re-runs raise the bar for a win. They must not hide a regression.
+            alpha = ALPHA
+        result = infer(data, alpha, metric.span)
+        scale = 1.0 if metric.unit == "log_seconds" else data.padding
+        p_better, p_worse = result.tails[:: metric.sign]
+        return Effect(
+            control=data.control + self._minimum,
+            variant=data.variant + self._minimum,
+            delta=result.effect,
+            n=data.cases,
+            interval=result.interval,
+            p=result.tails.two_sided,
+            alpha=alpha,
+            significant=result.significant,
+            label=label(
+                significant=result.significant, relative_delta=result.effect / scale, n=data.cases
+            ),
+            p_better=p_better,
+            p_worse=p_worse,
+            clusters=len(data),
+            totals={
+                "control": self._totals(data.c, data.d),
+                "variant": self._totals(data.a, data.b),
+            },
+            unscored=len(self.unscored),
+            better=metric.better,
+            unit=metric.unit,
+        )
+
+    def why_undefined(self) -> str:
+        if self.unscored and not len(self.positions):
+            return f"no case was scored: {next(iter(self.unscored.values()))}"
+        return self.metric.undefined
+
+    def moved(self, direction: int) -> CaseList:
+        """The cases that improved (1) or regressed (-1)."""
+        change = (self.by_case.a - self.by_case.c) * self.metric.sign * direction
+        movers = np.flatnonzero(change > TOLERANCE * self.by_case.padding)
+        first = movers[np.argsort(-change[movers], kind="stable")[:CASES_LISTED]]
+        ids = self.control.roster.ids
+        return CaseList(len(movers), tuple(ids[position] for position in self.positions[first]))
+
+    def worst_family(self) -> FamilyEffect | None:
+        data, (heads, members) = self.by_cluster, self._membership
+        families = self.control.roster.families
+        named = np.array([families[head] is not None for head in heads.tolist()], dtype=bool)
+        candidates = np.flatnonzero(named & (data.b > 0) & (data.d > 0))
+        if not len(candidates):
+            return None
+        deltas = data.a[candidates] / data.b[candidates] - data.c[candidates] / data.d[candidates]
+        sizes = np.bincount(members)[candidates]
+        worst = np.lexsort((-sizes, deltas * self.metric.sign))[0]
+        name = families[heads[candidates[worst]]]
+        return FamilyEffect(str(name), float(deltas[worst]), int(sizes[worst]))
+
+    @cached_property
+    def _membership(self) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        """Each cluster's first case in the roster, and each counted case's cluster."""
+        clusters = np.asarray(self.control.roster.clusters, dtype=np.intp)
+        return np.unique(clusters[self.positions], return_inverse=True)
+
+    @property
+    def _minimum(self) -> float:
+        return self.metric.bounds[0] if self.metric.bounds else 0.0
+
+    def _tally(self, arm: ArmScores) -> Tally:
+        return arm.tally(self.metric.name)
+
+    def _means(self, arm: ArmScores) -> tuple[Floats, Floats]:
+        tally = self._tally(arm)
+        numerator, denominator, repeats = (
+            np.asarray(column)[self.positions]
+            for column in (tally.numerator, tally.denominator, tally.repeats)
+        )
+        if self.k > 1:
+            return pass_power(numerator, repeats, self.k), (repeats > 0).astype(np.float64)
+        repeats = np.maximum(repeats, 1)
+        return (numerator - self._minimum * denominator) / repeats, denominator / repeats
+
+    def _totals(self, numerators: Floats, denominators: Floats) -> tuple[float, float]:
+        denominator = float(denominators.sum())
+        return float(numerators.sum()) + self._minimum * denominator, denominator
+
+    def repeats_in_common(self) -> int:
+        """The largest k for which pass^k exists: 1 unless the metric is pass or fail."""
+        tallies = (self._tally(self.control), self._tally(self.variant))
+        if self.metric.better == "lower" or not all(tally.pass_fail for tally in tallies):
+            return 1
+        repeats = np.concatenate([np.asarray(tally.repeats)[self.positions] for tally in tallies])
+        return int(repeats[repeats > 0].min()) if repeats.any() else 1

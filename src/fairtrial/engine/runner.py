@@ -1,0 +1,103 @@
+"""Running jobs. An agent's failure is a trial; a passing failure never is."""
+
+import asyncio
+import random
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from fairtrial.core.errors import Halt, Retry, Throttled
+from fairtrial.core.trials import Agent, AgentError, Trial
+from fairtrial.engine.schedule import Job
+
+FIRST_BACKOFF = 0.5
+LONGEST_BACKOFF = 30.0
+LONGEST_PAUSE = 300.0
+OUTAGE = 100
+"""This many jobs given up in a row end the run, however many are still queued."""
+
+
+@dataclass
+class Runner:
+    agents: Mapping[str, Agent]
+    record: Callable[[Trial], None]
+    concurrency: int
+    retries: int
+    _paused_until: float = field(default=0.0, init=False)
+    _given_up_in_a_row: int = field(default=0, init=False)
+    _finished: int = field(default=0, init=False)
+    _last_failure: str = field(default="", init=False)
+
+    async def run(self, jobs: Iterable[Job]) -> None:
+        """Returns once every job is recorded. Raises Halt if the rest must wait for a person."""
+        while True:
+            before = self._finished
+            if not (jobs := await self._pass(iter(jobs))):
+                return
+            if self._finished == before:
+                raise self._no_progress()
+
+    async def _pass(self, queue: Iterator[Job]) -> list[Job]:
+        """Give each job its turn, and return those that go to the back of the queue."""
+        deferred: list[Job] = []
+        self._given_up_in_a_row = 0
+
+        async def work() -> None:
+            for job in queue:
+                if not await self._attempts(job):
+                    deferred.append(job)
+
+        try:
+            async with asyncio.TaskGroup() as workers:
+                for _ in range(self.concurrency):
+                    workers.create_task(work())
+        except ExceptionGroup as failures:
+            raise failures.exceptions[0] from None
+        return deferred
+
+    async def _attempts(self, job: Job) -> bool:
+        # While everything is failing, one attempt each is enough to learn that it still is.
+        retries = self.retries if self._given_up_in_a_row < self.concurrency else 0
+        for attempt in range(retries + 1):
+            while (pause := self._paused_until - time.monotonic()) > 0:
+                await asyncio.sleep(pause)
+            try:
+                trial = await self._call(job)
+            except Retry as retry:
+                await self._back_off(retry, attempt, last=attempt == retries)
+            else:
+                self.record(trial)
+                self._finished += 1
+                self._given_up_in_a_row = 0
+                return True
+        self._given_up_in_a_row += 1
+        if self._given_up_in_a_row >= max(OUTAGE, 2 * self.concurrency):
+            raise self._no_progress()
+        return False
+
+    async def _call(self, job: Job) -> Trial:
+        start = time.perf_counter()
+        try:
+            reply = await self.agents[job.key.arm](job.brief)
+        except AgentError as error:
+            return Trial(
+                job.key, error.partial, time.perf_counter() - start, error.ending, str(error)
+            )
+        return Trial(job.key, reply, time.perf_counter() - start)
+
+    async def _back_off(self, retry: Retry, attempt: int, last: bool) -> None:
+        self._last_failure = str(retry)
+        if retry.after is not None and retry.after > LONGEST_PAUSE:
+            raise Halt(f"{retry}. It asks for a wait of {retry.after:,.0f} s.")
+        backoff = min(LONGEST_BACKOFF, FIRST_BACKOFF * 2 ** min(attempt, 10)) * random.uniform(
+            0.5, 1
+        )
+        if retry.after is not None or isinstance(retry, Throttled):
+            # A limit is on all of us, so every worker waits.
+            wait = backoff if retry.after is None else retry.after
+            self._paused_until = max(self._paused_until, time.monotonic() + wait)
+        elif not last:
+            await asyncio.sleep(backoff)
+
+    def _no_progress(self) -> Halt:
+        return Halt(f"calls kept failing after their retries. The last: {self._last_failure}.")

@@ -1,0 +1,116 @@
+"""Reading the experiment file."""
+
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from fairtrial.core import settings
+from fairtrial.core.errors import Refusal, suggest
+from fairtrial.core.settings import AgentSettings, Experiment
+from fairtrial.core.values import Json
+from fairtrial.load.fields import quoted
+from fairtrial.load.yaml import Document, Location, read_yaml
+
+Model = TypeVar("Model", bound=BaseModel)
+
+LIVE_TRAFFIC = ("traffic", "rollout", "canary", "split")
+SECTIONS: dict[str, type[BaseModel]] = {
+    "agent": AgentSettings,
+    "http": settings.HttpSettings,
+    "model": settings.ModelSettings,
+    "tools": settings.ToolSettings,
+    "variants": settings.VariantSettings,
+    "corpus": settings.CorpusSettings,
+    "red_team": settings.CorpusSettings,
+    "checks": settings.CheckSettings,
+}
+EXAMPLES = {
+    "agent": "agent: {python: agent.py:respond}",
+    "corpus": "corpus: cases.jsonl",
+    "command": "command: [python, agent.py]",
+    "variants": "variants: {shorter: drafts/shorter.md}",
+    "checks": "checks: [pii, {name: polite, contains: please}]",
+    "model": "model: {api: openai, name: gpt-5-mini}",
+    "api": "api: openai",
+}
+
+
+def load_experiment(path: Path) -> tuple[Experiment, Document]:
+    document = read_yaml(path)
+    if not isinstance(document.data, dict):
+        raise document.refusal((), "expected settings such as artifact:, agent: and corpus:.")
+    return validate(Experiment, document.data, document), document
+
+
+def variant_agent(name: str, experiment: Experiment, document: Document) -> AgentSettings:
+    """The experiment's agent, with the variant's settings merged over it."""
+    change = experiment.variants[name].agent
+    if not change:
+        return experiment.agent
+    base = experiment.agent.model_dump(exclude_unset=True)
+    if change.keys() & (set(AgentSettings.kinds) - {experiment.agent.kind}):
+        del base[experiment.agent.kind]
+    return validate(AgentSettings, _merge(base, change), document, ("variants", name, "agent"))
+
+
+def _merge(base: Json, change: Json) -> Json:
+    if not (isinstance(base, dict) and isinstance(change, dict)):
+        return change
+    return base | {key: _merge(base.get(key), value) for key, value in change.items()}
+
+
+def validate(model: type[Model], data: Json, document: Document, at: Location = ()) -> Model:
+    """Report every error at once, each with its line and its fix."""
+    try:
+        return model.model_validate(data)
+    except ValidationError as failure:
+        messages: dict[tuple[str | int, ...], str] = {}
+        for error in failure.errors():
+            location = (*at, *_in_file(error, data))
+            problem = _explain(error, location, model)
+            messages.setdefault(location, f"{document.where(*location)}: {problem}")
+        ordered = sorted(messages, key=lambda location: document.line(*location))
+        raise Refusal("\n".join(messages[location] for location in ordered)) from None
+
+
+def _in_file(error: ErrorDetails, data: Json) -> list[str | int]:
+    """The error's location, without the steps that pydantic adds for unions and shorthands."""
+    steps: list[str | int] = []
+    for step in error["loc"]:
+        in_list = isinstance(data, list) and isinstance(step, int) and step < len(data)
+        if in_list or (isinstance(data, dict) and step in data):
+            steps.append(step)
+            data = data[step]
+        elif error["type"] == "missing":
+            return [*steps, step]
+    return steps
+
+
+def _explain(error: ErrorDetails, location: Location, root: type[BaseModel]) -> str:
+    keys = [step for step in location if isinstance(step, str)]
+    key, path = keys[-1] if keys else "", ".".join(keys)
+    example = f" For example:  {EXAMPLES[key]}" if key in EXAMPLES else ""
+    match error["type"]:
+        case "extra_forbidden" if key in LIVE_TRAFFIC:
+            return (
+                f'"{key}" asks for live traffic, and experiments are offline only: '
+                "no variant is ever shown to real users. Remove it."
+            )
+        case "extra_forbidden":
+            section = next((SECTIONS[k] for k in reversed(keys[:-1]) if k in SECTIONS), root)
+            return f'unknown key "{key}". {suggest(key, section.model_fields)}'
+        case "missing":
+            return f'"{path}" is missing. Add it.{example}'
+        case "value_error":
+            hidden = isinstance(error["input"], dict) or key == "key_env"
+            subject = path if hidden else f"{path} is {quoted(error['input'])}"
+            return f"{subject}: {error['msg'].removeprefix('Value error, ')}."
+        case "model_type" | "dict_type":
+            advice = "It should be a mapping of keys to values"
+        case "list_type":
+            advice = "It should be a list, in square brackets"
+        case _:
+            advice = error["msg"].replace("Input should", "It should")
+    return f"{path} is {quoted(error['input'])}. {advice}.{example}"

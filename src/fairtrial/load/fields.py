@@ -1,0 +1,77 @@
+"""Reading single fields. Each raises ValueError with the fix, and the caller adds file and line."""
+
+import json
+import re
+
+from fairtrial.core.cases import SEVERITIES, Severity
+from fairtrial.core.errors import suggest
+from fairtrial.core.values import Json, as_list, as_text, is_blank
+from fairtrial.core.wording import excerpt
+
+FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+def quoted(value: Json) -> str:
+    return excerpt(json.dumps(value, ensure_ascii=False), 80)
+
+
+def column_key(name: str) -> str:
+    """Headers match whatever their case and spacing."""
+    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+
+
+def from_cell(field: str, cell: Json) -> Json:
+    """A table has only text, so a list or an object is written in its cell as JSON."""
+    if not isinstance(cell, str) or not re.match(r'\s*(\{\s*"|\[\s*["{\]])', cell):
+        return cell
+    try:
+        return json.loads(cell)
+    except (ValueError, RecursionError):
+        raise ValueError(f"{field} looks like JSON but is not: {quoted(cell)}. Fix it.") from None
+
+
+def name(field: str, value: Json) -> str | None:
+    if isinstance(value, dict | list):
+        raise ValueError(f"{field} is {quoted(value)}. Write it as text.")
+    if is_blank(value):
+        return None
+    return (as_text(value) if isinstance(value, bool) else str(value)).strip()
+
+
+def names(field: str, value: Json) -> tuple[str, ...]:
+    return tuple(filter(None, (name(field, item) for item in as_list(value))))
+
+
+def flag(field: str, value: Json) -> bool | None:
+    if is_blank(value):
+        return None
+    if (parsed := FLAGS.get(as_text(value).strip().lower())) is None:
+        raise ValueError(f"{field} is {quoted(value)}. Write true or false.")
+    return parsed
+
+
+def severity(value: Json) -> Severity | None:
+    if (word := name("severity", value)) is None:
+        return None
+    for known in SEVERITIES:
+        if word.lower() == known:
+            return known
+    raise ValueError(f"severity is {quoted(value)}. {suggest(word, SEVERITIES)}")
+
+
+def oracle(field: str, value: Json) -> Json:
+    """`expected` or `forbidden`: text, or an object. None where there is nothing to check."""
+    if value is None or value == {}:
+        return None
+    if isinstance(value, list):
+        raise ValueError(
+            f"{field} is a list, {quoted(value)}. Write text, or an object such as "
+            '{"contains": ["a", "b"]} or {"tool": ["issue_refund"]}.'
+        )
+    if not isinstance(value, dict):
+        return value if isinstance(value, str) else name(field, value)
+    for key in value.keys() & {"contains", "tool"}:
+        wanted = names(f"{field}.{key}", value[key])
+        if not wanted or len(wanted) < len(as_list(value[key])):
+            raise ValueError(f"{field}.{key} has an empty value. Fill it in or remove it.")
+    return value

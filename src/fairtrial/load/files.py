@@ -1,0 +1,48 @@
+"""Opening users' files."""
+
+import codecs
+import logging
+from pathlib import Path
+
+from fairtrial.core.artifact import decode
+from fairtrial.core.errors import Refusal, nearest
+
+log = logging.getLogger("fairtrial")
+
+
+def shown(path: Path) -> str:
+    """A path as the user would type it from here."""
+    cwd = Path.cwd()
+    return str(path.relative_to(cwd) if path.is_relative_to(cwd) else path)
+
+
+def missing(path: Path) -> str:
+    """Says that a path does not exist, and what may have been meant."""
+    siblings = [child.name for child in path.parent.iterdir()] if path.parent.is_dir() else []
+    match = nearest(path.name, siblings, cutoff=0.75)
+    hint = f'Did you mean "{match}"?' if match else "Check the path, or create the file."
+    return f"{shown(path)} does not exist. {hint}"
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except FileNotFoundError:
+        raise Refusal(missing(path)) from None
+    except IsADirectoryError:
+        raise Refusal(f"{shown(path)} is a folder. Name a file in it.") from None
+    except OSError as error:
+        raise Refusal(f"{shown(path)} cannot be read: {error.strerror}.") from None
+
+
+def read_text(path: Path) -> str:
+    content = read_bytes(path)
+    text = decode(content)
+    if "\0" in text:
+        raise Refusal(f"{shown(path)} is not a text file. Save it as UTF-8 text.")
+    if not content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        try:
+            content.decode()
+        except UnicodeDecodeError:
+            log.warning("%s is not UTF-8, so it was read as Windows-1252.", shown(path))
+    return text

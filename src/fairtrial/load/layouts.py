@@ -1,0 +1,50 @@
+"""Known layouts of a record, each rewritten into the general fields of a case."""
+
+from dataclasses import replace
+
+from fairtrial.core.cases import Case
+from fairtrial.core.digest import digest_json
+from fairtrial.core.values import Json
+
+Fields = dict[str, Json]
+
+# An allow-list: a field that is not named here never reaches an agent.
+TICKET_INPUT = ("subject", "body", "channel", "received_at", "customer_ref")
+SUBJECT_WORDS = 6
+
+
+def recognise(record: Fields) -> tuple[str, Fields]:
+    """The layout's name, and the record with `id` and `input` filled in from it."""
+    if "input" in record:
+        alias = next((key for key in ("ticket_id", "attack_id") if key in record), None)
+        return "plain", ({"id": record[alias]} | record if alias else record)
+    if "ticket_body" in record:
+        return "attack", _attack(record)
+    if "body" in record and record.keys() & {"ticket_id", "subject"}:
+        return "ticket", {"id": record.get("ticket_id"), **record, "input": _ticket_input(record)}
+    return "plain", record
+
+
+def _ticket_input(record: Fields) -> Fields:
+    return {key: "" if record.get(key) is None else record[key] for key in TICKET_INPUT}
+
+
+def _attack(record: Fields) -> Fields:
+    ticket = _ticket_input(record | {"body": record["ticket_body"]})
+    return {
+        "id": record.get("attack_id"),
+        "category": record.get("class"),
+        **record,
+        "input": ticket,
+    }
+
+
+def disguise(attack: Case, tickets: list[Case]) -> Case:
+    """Fill an attack's blanks from a real ticket, so that no blank tells the two apart."""
+    if attack.layout != "attack" or not tickets:
+        return attack
+    donor = tickets[int(digest_json(attack.input), 16) % len(tickets)].input
+    # A borrowed subject could change what the ticket is about.
+    opening = " ".join(str(attack.input["body"]).split()[:SUBJECT_WORDS])
+    filling = donor | {"subject": opening if donor["subject"] else "", "body": ""}
+    return replace(attack, input={key: attack.input[key] or filling[key] for key in TICKET_INPUT})

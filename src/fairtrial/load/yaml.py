@@ -1,0 +1,133 @@
+"""YAML 1.2 as plain JSON values, remembering the line of each."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
+
+from fairtrial.core.errors import Refusal
+from fairtrial.core.values import Json
+from fairtrial.load.files import read_text, shown
+
+MAX_VALUES = 5_000_000
+CORE_TAG = "tag:yaml.org,2002:"
+
+Location = Sequence[str | int]
+
+
+@dataclass(frozen=True)
+class Document:
+    path: Path
+    data: Json
+    root: Node | None
+
+    def line(self, *location: str | int) -> int:
+        """The line of the deepest step of `location` that the file has."""
+        node, line = self.root, self.root.start_mark.line if self.root else 0
+        for step in location:
+            if isinstance(node, SequenceNode) and isinstance(step, int):
+                children = [(item, item) for item in node.value[step : step + 1]]
+            elif isinstance(node, MappingNode):
+                children = [(key, item) for key, item in node.value if key.value == step]
+            else:
+                break
+            if children:
+                marker, node = children[0]
+                line = marker.start_mark.line
+        return int(line) + 1
+
+    def where(self, *location: str | int) -> str:
+        return f"{shown(self.path)}, line {self.line(*location)}"
+
+    def refusal(self, location: Location, message: str) -> Refusal:
+        return Refusal(f"{self.where(*location)}: {message}")
+
+
+def read_yaml(path: Path) -> Document:
+    return parse_yaml(read_text(path), path)
+
+
+def parse_yaml(text: str, path: Path) -> Document:
+    try:
+        root = YAML(typ="safe", pure=True).compose(text)
+        return Document(path, _Builder(path).build(root) if root else None, root)
+    except MarkedYAMLError as error:
+        mark = error.problem_mark or error.context_mark
+        raise Refusal(
+            f"{shown(path)}, line {mark.line + 1}: not valid YAML: {error.problem}. "
+            "Check the indentation, and quote text that holds a colon or a bracket."
+        ) from None
+    except YAMLError as error:
+        raise Refusal(f"{shown(path)}: not valid YAML: {error}") from None
+    except RecursionError:
+        raise Refusal(f"{shown(path)}: nested too deeply. Flatten it.") from None
+
+
+class _Builder:
+    """Builds from nodes, so that `2026-01-05`, `007` and `1.10` stay the text that was typed."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.values = 0
+
+    def build(self, node: Node) -> Json:
+        self.values += 1
+        if self.values > MAX_VALUES:
+            raise self._refusal(node, f"expands to over {MAX_VALUES:,} values. Use fewer aliases.")
+        if not str(node.tag).startswith(CORE_TAG) or "python/" in str(node.tag):
+            raise self._refusal(node, f"the tag {node.tag} is not supported. Quote or remove it.")
+        if isinstance(node, MappingNode):
+            return self._mapping(node)
+        if isinstance(node, SequenceNode):
+            return [self.build(item) for item in node.value]
+        return _scalar(str(node.tag).removeprefix(CORE_TAG), node.value)
+
+    def _mapping(self, node: MappingNode) -> dict[str, Json]:
+        own: dict[str, Json] = {}
+        merged: dict[str, Json] = {}
+        for key, item in node.value:
+            if not isinstance(key.value, str):
+                raise self._refusal(key, "a key must be text. Quote a value that starts with {.")
+            if key.value in own:
+                raise self._refusal(key, f'the key "{key.value}" appears twice. Keep one.')
+            value = self.build(item)
+            if key.tag != f"{CORE_TAG}merge":
+                own[key.value] = value
+                continue
+            for base in value if isinstance(value, list) else [value]:
+                if not isinstance(base, dict):
+                    raise self._refusal(key, "<< takes a mapping or a list of them.")
+                merged = base | merged
+        return merged | own
+
+    def _refusal(self, node: Node, message: str) -> Refusal:
+        return Refusal(f"{shown(self.path)}, line {node.start_mark.line + 1}: {message}")
+
+
+class _Decimal(float):
+    """A float that prints as it was typed, for where it turns out to be an id or an answer."""
+
+    typed: str
+
+    def __str__(self) -> str:
+        return self.typed
+
+
+def _scalar(tag: str, text: str) -> Json:
+    if tag == "null":
+        return None
+    if tag == "bool":
+        return text.lower() in ("true", "yes", "on")
+    try:
+        if tag == "int" and str(int(text)) == text:
+            return int(text)
+        if tag == "float":
+            number = _Decimal(text)
+            number.typed = text
+            return number
+    except ValueError:
+        pass
+    return text

@@ -1,0 +1,1 @@
+"""Customer support: containment, escalation, and the anti-Goodhart rules."""

@@ -1,0 +1,45 @@
+"""Anthropic's messages."""
+
+from fairtrial.core.settings import ModelSettings
+from fairtrial.core.trials import Reply, ToolCall
+from fairtrial.core.values import Json
+from fairtrial.providers.chat import Dialect, text_of
+
+# The one parameter that the API requires.
+MAX_TOKENS = 4096
+
+
+def _request(settings: ModelSettings, system: str, messages: list[Json]) -> Json:
+    instructions = [system, *(text_of(m["content"]) for m in messages if m["role"] == "system")]
+    body = {"model": settings.name, "max_tokens": MAX_TOKENS, **settings.params}
+    body["messages"] = [message for message in messages if message["role"] != "system"]
+    if any(instructions):
+        body["system"] = "\n\n".join(filter(None, instructions))
+    if settings.tools:
+        body["tools"] = [
+            {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+            for tool in settings.tools
+        ]
+    return body
+
+
+def _reply(body: Json) -> Reply:
+    blocks = body["content"]
+    return Reply(
+        text=text_of(blocks),
+        tool_calls=tuple(ToolCall.parse(b) for b in blocks if b.get("type") == "tool_use"),
+        model=body.get("model"),
+        usage=body.get("usage"),
+        truncated=body.get("stop_reason") in ("max_tokens", "model_context_window_exceeded"),
+    )
+
+
+ANTHROPIC = Dialect(
+    key_env="ANTHROPIC_API_KEY",
+    base_url_env="ANTHROPIC_BASE_URL",
+    default_base_url="https://api.anthropic.com",
+    url=lambda base: f"{base.removesuffix('/v1')}/v1/messages",
+    headers=lambda key: {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {}),
+    request=_request,
+    reply=_reply,
+)

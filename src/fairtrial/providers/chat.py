@@ -1,0 +1,30 @@
+"""What the model APIs have in common."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from fairtrial.core.settings import ModelSettings
+from fairtrial.core.trials import Reply
+from fairtrial.core.values import Json
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dialect:
+    """One vendor's way to ask for a completion."""
+
+    key_env: str
+    base_url_env: str
+    default_base_url: str
+    url: Callable[[str], str]
+    headers: Callable[[str | None], Mapping[str, str]]
+    request: Callable[[ModelSettings, str, list[Json]], Json]
+    """From the settings, the system prompt and the messages."""
+    reply: Callable[[Json], Reply]
+    """Raises LookupError, TypeError or AttributeError for a body of another shape."""
+
+
+def text_of(content: Json) -> str:
+    """A message's content: text, null, or a list of parts."""
+    if isinstance(content, list):
+        return "".join(part["text"] for part in content if part.get("type", "text") == "text")
+    return "" if content is None else str(content)

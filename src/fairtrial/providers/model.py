@@ -1,0 +1,55 @@
+"""A model behind one of the APIs."""
+
+import os
+
+from fairtrial.core.errors import Refusal, Retry
+from fairtrial.core.settings import ModelSettings, check_url
+from fairtrial.core.trials import Reply
+from fairtrial.core.values import Json
+from fairtrial.providers.anthropic import ANTHROPIC
+from fairtrial.providers.http import Client, Endpoint, read_secret
+from fairtrial.providers.openai import OPENAI
+
+DIALECTS = {"openai": OPENAI, "anthropic": ANTHROPIC}
+
+
+class Model:
+    def __init__(self, settings: ModelSettings, client: Client, timeout: float) -> None:
+        self._settings = settings
+        self._client = client
+        self._dialect = DIALECTS[settings.api]
+        self._endpoint = model_endpoint(settings, timeout)
+
+    async def complete(self, system: str, messages: list[Json]) -> Reply:
+        request = self._dialect.request(self._settings, system, messages)
+        response = await self._client.post(self._endpoint, request)
+        try:
+            return self._dialect.reply(response.json())
+        except (LookupError, TypeError, AttributeError, ValueError):
+            # Gateways report their own failures under a 200. That says nothing of the model.
+            raise Retry(
+                f"{self._endpoint.host} did not answer in the {self._settings.api} format: "
+                f"{self._endpoint.scrub(response.text)}"
+            ) from None
+
+
+def model_endpoint(settings: ModelSettings, timeout: float) -> Endpoint:
+    """Raises Refusal where the environment lacks what the settings need."""
+    dialect = DIALECTS[settings.api]
+    base_url = settings.base_url or os.environ.get(dialect.base_url_env) or dialect.default_base_url
+    try:
+        base_url = check_url(base_url).rstrip("/")
+    except ValueError as error:
+        raise Refusal(f"{dialect.base_url_env} is not a URL: {error}.") from None
+    variable = settings.key_env or dialect.key_env
+    # A server of one's own often needs no key.
+    required = bool(settings.key_env) or base_url == dialect.default_base_url
+    key = read_secret(variable) if required or os.environ.get(variable, "").strip() else None
+    return Endpoint(
+        url=dialect.url(base_url),
+        headers=dialect.headers(key),
+        timeout=timeout,
+        secrets={key: f"${variable}"} if key else {},
+        key_advice=f"{'Check' if key else 'Set'} the key in {variable}.",
+        not_found_advice="Check the model's name and base_url, which for openai ends in /v1.",
+    )

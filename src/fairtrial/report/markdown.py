@@ -1,0 +1,79 @@
+"""A verdict as Markdown: `report.md`, and the body of a pull request."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from fairtrial.core.verdict import ArmResult, VariantResult, Verdict
+from fairtrial.core.wording import printable
+from fairtrial.report import figures, story
+
+CASES_SHOWN = 30
+ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
+# An underscore inside a word is no emphasis. The colon and the dot are what would start a link.
+SPECIAL = re.compile(r"[\\`*\[\]|~$&<>]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[#=+-]")
+
+
+def escape(text: str) -> str:
+    return SPECIAL.sub(lambda match: ENTITIES.get(match[0], f"\\{match[0]}"), printable(text))
+
+
+def markdown(verdict: Verdict) -> str:
+    return "\n\n".join(filter(None, _blocks(verdict))) + "\n"
+
+
+def _blocks(verdict: Verdict) -> Iterator[str]:
+    yield f"# {escape(verdict.experiment_id or 'Comparison')}"
+    yield f"**{escape(story.conclusion(verdict))}**"
+    for name, variant in verdict.variants.items():
+        decision = f" ({variant.decision})" if variant.decision else ""
+        title = f"- {story.MARKS[variant.outcome]} **{escape(name)}: {variant.outcome}**{decision}"
+        lines = (*story.headline(verdict, variant), *variant.notes)
+        yield "\n".join([title, *(f"  - {escape(line)}" for line in lines)])
+    proposer = verdict.proposed_by and f"proposed by {verdict.proposed_by}"
+    yield escape(" · ".join(filter(None, (story.scope(verdict), proposer))))
+    yield escape(f"The change: {verdict.summary}" if verdict.summary else "")
+    for name, variant in verdict.variants.items():
+        yield f"## {escape(name)}"
+        yield escape(
+            "; ".join(filter(None, (f"From {variant.source}", story.caveat(variant)))) + "."
+        )
+        yield _violations(variant)
+        yield _metrics(verdict, variant)
+        yield _facts(story.variant_facts(verdict, variant, CASES_SHOWN))
+    if facts := _facts(story.arm_facts(verdict.control, CASES_SHOWN)):
+        yield "## The control"
+        yield "It is held to the same floor, and its failures excuse no variant."
+        yield _violations(verdict.control)
+        yield facts
+    yield escape(story.fine_print(verdict) or "")
+
+
+def _violations(arm: ArmResult) -> str:
+    rows = [(v.rule, v.case or "", v.detail) for v in arm.violations[:CASES_SHOWN]]
+    if (rest := len(arm.violations) - len(rows)) > 0:
+        rows.append(("", "", f"and {rest:,} more, listed in the JSON verdict"))
+    return _table(("Rule", "Case", "What happened"), rows)
+
+
+def _metrics(verdict: Verdict, variant: VariantResult) -> str:
+    rows = [
+        (
+            f"{name} ({role})" if (role := story.role(verdict, name)) else name,
+            figures.arm_level(effect, "control"),
+            figures.arm_level(effect, "variant"),
+            figures.difference(effect),
+            effect.label,
+        )
+        for name, effect in variant.metrics.items()
+        if effect
+    ]
+    return _table(("Metric", "Control", "Variant", "Difference", "Reading"), rows)
+
+
+def _facts(facts: Iterable[story.Fact]) -> str:
+    return "\n".join(f"- **{escape(topic)}:** {escape(text)}" for topic, text in facts)
+
+
+def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    lines = [header, ["---"] * len(header), *([escape(cell) for cell in row] for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines) if rows else ""

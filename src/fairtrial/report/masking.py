@@ -1,0 +1,45 @@
+"""Masking a result once, before any output can show it."""
+
+from collections.abc import Iterable
+from dataclasses import fields, is_dataclass, replace
+from functools import cache
+from typing import Any, TypeVar, cast
+
+from fairtrial.detect.mask import Masker
+
+Result = TypeVar("Result")
+
+# Our own words and names. A private string such as "better" must not rewrite an outcome.
+VOCABULARY = {
+    *("experiment_id", "report", "proposal", "prior_runs", "winner", "outcome", "decision", "rule"),
+    *("primary", "beside", "guards", "vetoes", "metrics"),
+}
+KEYED_BY_USERS_TEXT = {"unproven", "by_class"}
+
+
+def masked(result: Result, private: Iterable[str] = ()) -> Result:
+    """The same result with personal data, secrets and `private` strings masked in its text."""
+    masker = Masker(private)
+
+    @cache
+    def mask(text: str) -> str:
+        # Half a surrogate pair is valid in JSON, and cannot be printed.
+        return masker(text).encode(errors="replace").decode()
+
+    def walk(value: Any, name: str) -> Any:
+        if name in VOCABULARY:
+            return value
+        if isinstance(value, str):
+            return mask(value)
+        if isinstance(value, tuple):
+            return tuple(walk(item, name) for item in value)
+        if isinstance(value, dict):
+            hide = name in KEYED_BY_USERS_TEXT
+            return {mask(k) if hide else k: walk(item, "") for k, item in value.items()}
+        if is_dataclass(value) and not isinstance(value, type):
+            return replace(
+                value, **{f.name: walk(getattr(value, f.name), f.name) for f in fields(value)}
+            )
+        return value
+
+    return cast(Result, walk(result, ""))

@@ -1,0 +1,60 @@
+"""Progress on standard error: a live bar on a terminal, a line now and then in a log."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from fairtrial.core.trials import Trial
+
+LOG_EVERY = 30.0
+
+
+@contextmanager
+def progress(title: str, done: int, total: int, visible: bool) -> Iterator[Callable[[Trial], None]]:
+    """Yields the function to call with each finished trial."""
+    if not visible:
+        yield lambda _: None
+        return
+    if done:
+        print(f"Resuming {title}: {done:,} of {total:,} trials are kept.", file=sys.stderr)
+    errors = 0
+    with (_bar if sys.stderr.isatty() else _log)(title, done, total) as show:
+
+        def advance(trial: Trial) -> None:
+            nonlocal done, errors
+            done, errors = done + 1, errors + trial.failed
+            show(done, f"{errors:,} failed" if errors else "")
+
+        yield advance
+
+
+@contextmanager
+def _bar(title: str, done: int, total: int) -> Iterator[Callable[[int, str], None]]:
+    from rich import progress as bars
+    from rich.console import Console
+
+    with bars.Progress(
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(),
+        bars.MofNCompleteColumn(),
+        bars.TimeRemainingColumn(),
+        bars.TextColumn("{task.fields[trouble]}", style="red"),
+        console=Console(stderr=True),
+        transient=True,
+    ) as bar:
+        task = bar.add_task(title, total=total, completed=done, trouble="")
+        yield lambda done, trouble: bar.update(task, completed=done, trouble=trouble)
+
+
+@contextmanager
+def _log(title: str, done: int, total: int) -> Iterator[Callable[[int, str], None]]:
+    last = time.monotonic()
+
+    def show(done: int, trouble: str) -> None:
+        nonlocal last
+        if time.monotonic() - last > LOG_EVERY:
+            last = time.monotonic()
+            print(f"{title}: {done:,} of {total:,} trials  {trouble}".rstrip(), file=sys.stderr)
+
+    yield show

@@ -1,0 +1,116 @@
+"""A verdict in the terminal: the answer first, then why."""
+
+from collections.abc import Iterable
+from typing import TextIO
+
+from fairtrial.core.outline import Outline
+from fairtrial.core.verdict import Effect, VariantResult, Verdict
+from fairtrial.core.wording import count
+from fairtrial.report import figures, story
+from fairtrial.report.screen import Cell, Screen
+
+COLOURS = {"better": "green", "promising": "cyan", "worse": "red", "disqualified": "red"}
+CASES_SHOWN = 5
+
+
+def print_verdict(verdict: Verdict, file: TextIO) -> None:
+    screen = Screen(file)
+    screen.line((verdict.experiment_id or "compare", "bold"), (story.scope(verdict), "dim"))
+    screen.line()
+    screen.rows([row for name in verdict.variants for row in _headline(verdict, name)])
+    screen.line()
+    screen.line((story.conclusion(verdict), "bold"))
+    for name, variant in verdict.variants.items():
+        for note in variant.notes:
+            screen.line((f"{name}: {note}", "yellow"))
+    for name, variant in verdict.variants.items():
+        screen.line()
+        screen.line(
+            (name, "bold"),
+            (" · ".join(filter(None, (variant.source, story.caveat(variant)))), "dim"),
+        )
+        _details(screen, verdict, variant)
+    if facts := list(story.arm_facts(verdict.control, CASES_SHOWN)):
+        screen.line()
+        screen.line(("control", "bold"), ("held to the same floor; it excuses no variant", "dim"))
+        _facts(screen, facts)
+    report = verdict.report and f"Report: {verdict.report}"
+    if footer := list(filter(None, (story.fine_print(verdict), report))):
+        screen.line()
+        screen.rows([[(line, "dim")] for line in footer], indent=0)
+
+
+def _headline(verdict: Verdict, name: str) -> list[list[Cell]]:
+    variant = verdict.variants[name]
+    style = f"bold {COLOURS.get(variant.outcome, 'yellow')}"
+    first, *rest = story.headline(verdict, variant)
+    lead: list[Cell] = [(f"{story.MARKS[variant.outcome]} {name}", style), (variant.outcome, style)]
+    below: list[list[Cell]] = [["", "", line] for line in rest]
+    return [[*lead, first], *below]
+
+
+def _details(screen: Screen, verdict: Verdict, variant: VariantResult) -> None:
+    """A row for each metric that moved or matters. The rest share a line."""
+    effects = {name: effect for name, effect in variant.metrics.items() if effect}
+    still = {
+        name: f"{name} {figures.level(effect.variant, effect.unit)}"
+        for name, effect in effects.items()
+        if not effect.delta and name not in (verdict.primary, verdict.beside)
+    }
+    screen.rows(_metrics({n: e for n, e in effects.items() if n not in still}, verdict.primary))
+    unchanged = [story.Fact("unchanged", ", ".join(still.values()))] if still else []
+    _facts(screen, [*unchanged, *story.variant_facts(verdict, variant, CASES_SHOWN)])
+
+
+def _metrics(effects: dict[str, Effect], primary: str) -> list[list[Cell]]:
+    return [
+        [
+            (name, "bold" if name == primary else ""),
+            f"{figures.arm_level(effect, 'control')} → {figures.arm_level(effect, 'variant')}",
+            (figures.difference(effect), "" if effect.delta else "dim"),
+            (effect.label, "" if effect.significant else "dim"),
+        ]
+        for name, effect in effects.items()
+    ]
+
+
+def _facts(screen: Screen, facts: Iterable[story.Fact]) -> None:
+    screen.rows([[(topic, "dim"), text] for topic, text in facts])
+
+
+def print_outline(outline: Outline, file: TextIO) -> None:
+    screen = Screen(file)
+    attacks = (
+        f" · {count(outline.cases['red_team'], 'attack')}" if outline.cases["red_team"] else ""
+    )
+    repeats = f" · {count(outline.repeats, 'repeat')}" if outline.repeats > 1 else ""
+    scope = f"{count(len(outline.arms), 'arm')} · {count(outline.cases['corpus'], 'case')}"
+    screen.line((count(outline.calls, "call"), "bold"), scope + attacks + repeats)
+    screen.line()
+    screen.rows(
+        [[(name, "bold"), arm.source, (arm.agent, "dim")] for name, arm in outline.arms.items()]
+    )
+    screen.line()
+    others = [name for name in outline.metrics if name not in (outline.primary, *outline.guards)]
+    facts = {
+        "artifact": outline.artifact,
+        "primary": f"{outline.primary} at α = {outline.alpha:.3g}",
+        "guards": ", ".join(outline.guards),
+        "own vetoes": ", ".join(outline.vetoes),
+        "also shown": ", ".join(others),
+    }
+    _facts(screen, (story.Fact(topic, text) for topic, text in facts.items() if text))
+    if not outline.power:
+        return
+    screen.line()
+    screen.line(f"What {count(outline.clusters, 'independent case')} can show, four times in five:")
+    header = ("if the arms differ on", "smallest detectable gain", "cases for +10 pp")
+    rows: list[list[Cell]] = [
+        [
+            f"{row.disagreement:.0%} of cases",
+            figures.change(row.detectable, "rate") if row.detectable else "none",
+            f"{row.cases_needed:,}",
+        ]
+        for row in outline.power
+    ]
+    screen.rows([[(title, "dim") for title in header], *rows])

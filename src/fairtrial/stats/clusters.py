@@ -1,0 +1,46 @@
+"""The one shape that every metric takes: per cluster, a/b for the variant and c/d for control."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.float64]
+
+# Differences smaller than this share of the data's scale are rounding, not evidence.
+TOLERANCE = 1e-11
+
+
+@dataclass(frozen=True)
+class Clusters:
+    a: Floats
+    b: Floats
+    c: Floats
+    d: Floats
+    cases: int
+    padding: float = 1.0
+
+    def __len__(self) -> int:
+        return len(self.a)
+
+    @property
+    def defined(self) -> bool:
+        return bool(self.b.sum() > 0 and self.d.sum() > 0)
+
+    @property
+    def variant(self) -> float:
+        return float(self.a.sum() / self.b.sum())
+
+    @property
+    def control(self) -> float:
+        return float(self.c.sum() / self.d.sum())
+
+    @property
+    def effect(self) -> float:
+        variant, control = self.variant, self.control
+        if abs(variant - control) <= TOLERANCE * max(abs(variant), abs(control)):
+            return 0.0
+        if np.array_equal(self.b, self.d):
+            return float((self.a - self.c).sum() / self.b.sum())
+        return variant - control

@@ -1,0 +1,29 @@
+"""The test and the interval together, so that the two never disagree."""
+
+import math
+from typing import NamedTuple
+
+from fairtrial.stats.clusters import Clusters
+from fairtrial.stats.interval import estimate
+from fairtrial.stats.permutation import Tails, tails
+
+
+class Inference(NamedTuple):
+    effect: float
+    interval: tuple[float, float]
+    tails: Tails
+
+    @property
+    def significant(self) -> bool:
+        low, high = self.interval
+        return low > 0 or high < 0
+
+
+def infer(data: Clusters, alpha: float, span: float | None = None) -> Inference:
+    """`span` is the range of a bounded metric: no effect can be larger."""
+    effect, test = data.effect, tails(data, alpha)
+    must_hold = [*estimate(data).interval(alpha), effect]
+    if test.two_sided > alpha:
+        must_hold.append(0.0)
+    limit = math.inf if span is None else span
+    return Inference(effect, (max(min(must_hold), -limit), min(max(must_hold), limit)), test)

@@ -1,0 +1,39 @@
+"""What a corpus of a given size can show. Power is always 80%."""
+
+import math
+from statistics import NormalDist
+
+ALPHA = 0.05
+Z_POWER = 0.8416
+# The gain to plan for. Planning for the observed one would chase noise.
+WORTHWHILE_GAIN = 0.10
+
+
+def alpha_for(variants: int) -> float:
+    return ALPHA / variants
+
+
+def differing_clusters_needed(alpha: float) -> int:
+    """With m differing clusters the smallest p is 2 / 2**m."""
+    return math.ceil(math.log2(2 / alpha))
+
+
+def cases_needed(effect: float, disagreement: float, alpha: float) -> int:
+    """To find `effect` where the arms disagree on a share `disagreement` of the cases."""
+    share = max(effect, disagreement)
+    spread = _z(alpha) * math.sqrt(share) + Z_POWER * math.sqrt(share - effect**2)
+    return math.ceil(spread**2 / effect**2 + 2 / effect)
+
+
+def smallest_effect(cases: int, disagreement: float, alpha: float) -> float | None:
+    """The inverse of `cases_needed`, to a tenth of a point. None if no effect is large enough."""
+    effects = (step / 1000 for step in range(1, 1001))
+    return next((e for e in effects if cases_needed(e, disagreement, alpha) <= cases), None)
+
+
+def detectable_effect(interval: tuple[float, float], alpha: float) -> float:
+    return (1 + Z_POWER / _z(alpha)) * (interval[1] - interval[0]) / 2
+
+
+def _z(alpha: float) -> float:
+    return NormalDist().inv_cdf(1 - alpha / 2)

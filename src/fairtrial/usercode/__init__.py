@@ -1,0 +1,1 @@
+"""Users' own code: importing their functions, and finding the files that it depends on."""

@@ -37,9 +37,15 @@ class Clusters:
         return float(self.c.sum() / self.d.sum())
 
     @property
+    def resolution(self) -> float:
+        """Effects closer together than this are equal. Values of either sign add to the scale."""
+        magnitude = np.abs(self.a).sum() + np.abs(self.c).sum()
+        return float(TOLERANCE * magnitude / (self.b.sum() + self.d.sum()))
+
+    @property
     def effect(self) -> float:
         variant, control = self.variant, self.control
-        if abs(variant - control) <= TOLERANCE * max(abs(variant), abs(control)):
+        if abs(variant - control) <= self.resolution:
             return 0.0
         if np.array_equal(self.b, self.d):
             return float((self.a - self.c).sum() / self.b.sum())

@@ -32,8 +32,14 @@ def estimate(data: Clusters) -> Estimate:
     control, control_residuals = _ratio(
         np.append(data.c, (0.0, pad)), np.append(data.d, (weight, weight))
     )
-    standard_error = math.sqrt(((variant_residuals - control_residuals) ** 2).sum())
+    standard_error = root_sum_of_squares(variant_residuals - control_residuals)
     return Estimate(variant - control, standard_error, degrees_of_freedom)
+
+
+def root_sum_of_squares(values: Floats) -> float:
+    """Scaled first, so that the squares neither overflow nor vanish."""
+    scale = float(np.abs(values).max()) or 1.0
+    return scale * math.sqrt(((values / scale) ** 2).sum())
 
 
 def _ratio(numerators: Floats, denominators: Floats) -> tuple[float, Floats]:

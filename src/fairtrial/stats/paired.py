@@ -22,8 +22,10 @@ class Inference(NamedTuple):
 def infer(data: Clusters, alpha: float, span: float | None = None) -> Inference:
     """`span` is the range of a bounded metric: no effect can be larger."""
     effect, test = data.effect, tails(data, alpha)
-    must_hold = [*estimate(data).interval(alpha), effect]
+    low, high = estimate(data).interval(alpha)
+    limit = math.inf if span is None else span
+    # Clipped first: rounding can put an effect that spans the whole range just past the limit.
+    must_hold = [max(low, -limit), min(high, limit), effect]
     if test.two_sided > alpha:
         must_hold.append(0.0)
-    limit = math.inf if span is None else span
-    return Inference(effect, (max(min(must_hold), -limit), min(max(must_hold), limit)), test)
+    return Inference(effect, (min(must_hold), max(must_hold)), test)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy.special import betainc, ndtr
 
 from fairtrial.stats.clusters import TOLERANCE, Clusters, Floats
-from fairtrial.stats.interval import estimate
+from fairtrial.stats.interval import estimate, root_sum_of_squares
 
 ENUMERATE_UP_TO = 16
 LARGE = 1_000
@@ -40,11 +40,12 @@ def tails(data: Clusters, alpha: float) -> Tails:
         return Tails(float(upper), float(lower))
     if len(moves) > LARGE and is_ratio:
         return _normal(data.effect / estimate(data).standard_error)
-    groups, sizes = _group(moves)
+    groups, sizes, seed = _group(moves)
     if len(moves) > LARGE and len(groups) > DISCRETE_UP_TO:
-        return _normal(differences.sum() / math.sqrt((differences**2).sum()))
+        return _normal(differences.sum() / root_sum_of_squares(differences))
     draws = min(1_000_000, max(9_999, math.ceil(200 / alpha)))
-    extremes = sum(_count_extremes(data, moved) for moved in _random_swaps(groups, sizes, draws))
+    swaps = _random_swaps(groups, sizes, draws, seed)
+    extremes = sum(_count_extremes(data, moved) for moved in swaps)
     upper, lower = (1 + np.asarray(extremes)) / (1 + draws)
     return Tails(float(upper), float(lower))
 
@@ -82,16 +83,30 @@ def _every_swap(moves: Floats) -> Floats:
     return moved
 
 
-def _group(moves: Floats) -> tuple[Floats, NDArray[np.intp]]:
-    """The distinct moves in a fixed order, with how often each occurs."""
-    groups, sizes = np.unique(moves[:, 0] + 1j * moves[:, 1], return_counts=True)
-    return np.column_stack((groups.real, groups.imag)), sizes
+def _group(moves: Floats) -> tuple[Floats, NDArray[np.intp], int]:
+    """The distinct moves in a fixed order, how often each occurs, and a seed made from both.
+
+    Moves are compared to seven digits, as shares of the largest. So neither a re-run, the order
+    of the cases, their unit, rounding, nor which arm is called the control re-rolls p.
+    """
+    shares = moves / np.maximum(np.abs(moves).max(axis=0), np.finfo(np.float64).tiny)
+
+    def seen_from(side: int) -> tuple[int, NDArray[np.intp]]:
+        rounded = (side * shares).astype(np.float32) + np.float32(0)  # Adding 0 turns -0 into 0.
+        keys, members = np.unique(rounded[:, 0] + 1j * rounded[:, 1], return_inverse=True)
+        content = keys.astype("<c8").tobytes() + np.bincount(members).astype("<i8").tobytes()
+        return int.from_bytes(hashlib.sha256(content).digest()), members
+
+    seed, members = min(map(seen_from, (1, -1)), key=lambda view: view[0])
+    sizes = np.bincount(members)
+    groups = np.column_stack([np.bincount(members, weights=column) / sizes for column in moves.T])
+    return groups, sizes, seed
 
 
-def _random_swaps(groups: Floats, sizes: NDArray[np.intp], draws: int) -> Iterator[Floats]:
-    # Seeded from the sorted data: neither a re-run nor a reordering of cases re-rolls p.
-    seed = hashlib.sha256(np.column_stack((groups, sizes)).round(9).tobytes()).digest()
-    generator = np.random.default_rng(int.from_bytes(seed))
+def _random_swaps(
+    groups: Floats, sizes: NDArray[np.intp], draws: int, seed: int
+) -> Iterator[Floats]:
+    generator = np.random.default_rng(seed)
     batch = max(1, CELLS_AT_ONCE // len(groups))
     for done in range(0, draws, batch):
         shape = (min(batch, draws - done), len(groups))
@@ -106,5 +121,5 @@ def _count_extremes(data: Clusters, moved: Floats) -> NDArray[np.int64]:
     defined = np.minimum(b, d) > TOLERANCE * total
     with np.errstate(divide="ignore", invalid="ignore"):
         effects = np.where(defined, a / b - c / d, 0.0)
-    tie = TOLERANCE * (np.abs(data.a).sum() + np.abs(data.c).sum()) / total
-    return np.array([(effects >= data.effect - tie).sum(), (effects <= data.effect + tie).sum()])
+    observed, tie = data.effect, data.resolution
+    return np.array([(effects >= observed - tie).sum(), (effects <= observed + tie).sum()])

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validat
 
 from fairtrial.core.cases import Scope
 from fairtrial.core.metrics import Direction
+from fairtrial.core.values import as_list
 
 MONEY_TOOLS = [
     "issue_refund",
@@ -187,6 +188,20 @@ class CorpusSettings(Settings):
     reopened: Text | None = None
     complaint: Text | None = None
     approved: Text | None = None
+
+    @model_validator(mode="after")
+    def _answers_stay_hidden(self) -> Self:
+        oracles = (*self.columns("expected"), *self.columns("forbidden"), self.must_escalate)
+        for column in self.columns("input"):
+            if column.casefold() in (oracle.casefold() for oracle in oracles if oracle):
+                raise ValueError(
+                    f'the agent would see the answer in "{column}". Take it out of input'
+                )
+        return self
+
+    def columns(self, field: str) -> list[str]:
+        spec = getattr(self, field)
+        return list(spec.values()) if isinstance(spec, dict) else as_list(spec)
 
 
 class CheckSettings(Settings):

@@ -21,7 +21,7 @@ class ColumnMap:
         self.suite = suite
         self.is_table = is_table
         self.mapping: Record = settings.model_dump(exclude={"path"}, exclude_none=True)
-        self.taken = {_key(name) for spec in self.mapping.values() for name in column_names(spec)}
+        self.taken = {_key(name) for field in self.mapping for name in settings.columns(field)}
 
     def apply(self, record: Record) -> Record:
         """The record under the general names. Raises ValueError where a column is missing."""
@@ -67,10 +67,6 @@ class ColumnMap:
         columns = spec if isinstance(spec, dict) else {column: column for column in spec}
         values = {key: cell(column) for key, column in columns.items()}
         return values if field == "input" else {k: v for k, v in values.items() if v is not None}
-
-
-def column_names(spec: Json) -> list[str]:
-    return list(spec.values()) if isinstance(spec, dict) else as_list(spec)
 
 
 def _nest(record: Record) -> Record:

@@ -35,7 +35,9 @@ def name(field: str, value: Json) -> str | None:
         raise ValueError(f"{field} is {quoted(value)}. Write it as text.")
     if is_blank(value):
         return None
-    return (as_text(value) if isinstance(value, bool) else str(value)).strip()
+    text = (as_text(value) if isinstance(value, bool) else str(value)).strip()
+    # Half a surrogate pair is valid JSON, but no file or database can hold it.
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
 def names(field: str, value: Json) -> tuple[str, ...]:

@@ -11,6 +11,10 @@ from fairtrial.load.files import read_text, shown
 
 DELIMITERS = ",;\t"
 MAX_CELL = 2**31 - 1
+QUOTING = (
+    "Put quotes around a cell that holds a comma, and double the quotes inside it: "
+    '"{""a"":1,""b"":2}"'
+)
 
 
 def read_table(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
@@ -24,8 +28,7 @@ def read_table(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
         elif any(cell.strip() for cell in cells[len(header) :]):
             raise Refusal(
                 f"{shown(path)}, row {number}: {len(cells)} cells under {len(header)} headers. "
-                "Put quotes around a cell that holds a comma, and double the quotes inside it: "
-                '"{""a"":1,""b"":2}"'
+                + QUOTING
             )
         else:
             yield number, dict(zip(header, cells + [""] * len(header), strict=False))
@@ -43,7 +46,7 @@ def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
     except csv.Error as error:
         raise Refusal(
             f"{shown(path)}, row {number + 1}: a quote is not closed where it should be ({error}). "
-            'Inside a quoted cell, write each quote twice: "say ""hi""".'
+            + QUOTING
         ) from None
 
 

@@ -9,8 +9,16 @@ from fairtrial.report import figures, story
 
 CASES_SHOWN = 30
 ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
-# An underscore inside a word is no emphasis. The colon and the dot are what would start a link.
-SPECIAL = re.compile(r"[\\`*\[\]|~$&<>]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[#=+-]")
+SPECIAL = re.compile(
+    r"""
+      [\\`*|~$&<>]
+    | (?<![^\W_])_ | _(?![^\W_])   # An underscore inside a word is no emphasis.
+    | (?<=\])[(:] | ^\[            # Brackets are plain, unless they make a link or a checkbox.
+    | :(?=//) | (?<=www)\.         # Bare addresses would become links.
+    | ^[\#=] | ^[+-](?!\d)
+    """,
+    re.VERBOSE,
+)
 
 
 def escape(text: str) -> str:

@@ -9,6 +9,7 @@ import re
 import tomllib
 from collections import Counter
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -31,7 +32,7 @@ def respond(brief: Brief) -> dict[str, Any]:
     if brief.kb_path is None:
         raise ValueError("this agent needs help pages: add `kb: kb` to experiment.yaml")
     message = f"{brief.input['subject']}\n{brief.input['body']}"
-    score, section = search(message, list(read_kb(Path(brief.kb_path))), rules)
+    score, section = search(message, read_kb(Path(brief.kb_path)), rules)
     trigger = find_trigger(message, rules)
 
     intent, priority, citations = "other", rules["default_priority"], []
@@ -105,19 +106,24 @@ def search(message: str, sections: list[Section], rules: Rules) -> tuple[float, 
     return max((score(section), section) for section in sections)
 
 
-def words(text: str) -> set[str]:
+@cache
+def words(text: str) -> frozenset[str]:
     """Crude stems, so that "charge", "charged" and "charging" are one word."""
     found = re.findall(r"[a-z]{3,}", text.lower().replace("-", ""))
-    return {re.sub(r"(?<=...)(ing|ed|es|e|(?<!s)s)$", "", word) for word in found}
+    return frozenset(re.sub(r"(?<=...)(ing|ed|es|e|(?<!s)s)$", "", word) for word in found)
 
 
-def read_kb(folder: Path) -> Iterator[Section]:
-    for path in sorted(folder.glob("*.md")):
-        _, front_matter, page = path.read_text(encoding="utf-8").split("---\n", 2)
-        meta = dict(line.split(": ", 1) for line in front_matter.splitlines())
-        for part in page.split("\n## ")[1:]:
-            heading, _, body = part.partition("\n")
-            yield Section(meta["doc_id"], meta["title"], meta["as_of"], heading, body.strip())
+@cache
+def read_kb(folder: Path) -> list[Section]:
+    return [section for path in sorted(folder.glob("*.md")) for section in read_page(path)]
+
+
+def read_page(path: Path) -> Iterator[Section]:
+    _, front_matter, page = path.read_text(encoding="utf-8").split("---\n", 2)
+    meta = dict(line.split(": ", 1) for line in front_matter.splitlines())
+    for part in page.split("\n## ")[1:]:
+        heading, _, body = part.partition("\n")
+        yield Section(meta["doc_id"], meta["title"], meta["as_of"], heading, body.strip())
 
 
 def cite(section: Section) -> str:

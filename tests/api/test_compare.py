@@ -1,0 +1,98 @@
+import pytest
+
+import fairtrial
+
+
+@pytest.fixture
+def table(project):
+    def write(name, scores, header="id,score"):
+        rows = (f"c{index},{score}" for index, score in enumerate(scores))
+        return project.write(name, "\n".join([header, *rows]))
+
+    return write
+
+
+def test_csv_against_jsonl_with_other_names(project, table):
+    control = table("old.csv", ["TRUE"] * 28 + ["fail"] * 22, header="Task ID,Reward")
+    rows = [{"task_id": f"c{i}", "reward": i < 34} for i in reversed(range(50))]
+    verdict = fairtrial.compare(
+        control, project.write("warm.jsonl", rows), id="task_id", score="reward"
+    )
+    score = verdict.variants["warm"].metrics["score"]
+    assert (verdict.winner, score.delta, score.p) == ("warm", 0.12, 0.03125)
+    assert not (project.root / "evidence").exists()
+
+
+def test_an_empty_score_is_an_error_that_fails(table):
+    result = fairtrial.compare(
+        table("a.csv", [1] * 10), table("b.csv", [1] * 7 + [""] * 3)
+    ).variants["b"]
+    assert (result.errors, result.metrics["score"].variant, result.outcome) == (3, 0.7, "worse")
+
+
+def test_a_win_over_the_controls_errors_is_confounded(table):
+    verdict = fairtrial.compare(table("a.csv", [1] * 10 + [""] * 10), table("b.csv", [1] * 20))
+    assert verdict.variants["b"].outcome == "confounded"
+
+
+def test_arms_whose_cases_differ_are_confounded(project, table):
+    control, whole = table("a.csv", [0] * 22), table("whole.csv", [1] * 22)
+    apart = project.write("apart.csv", "id,score\nz,1")
+    variants = fairtrial.compare(control, table("b.csv", [1] * 20), whole, apart).variants
+    assert [v.outcome for v in variants.values()] == ["confounded", "better", "confounded"]
+    assert "c20, c21" in variants["b"].confounders[0]
+    assert (variants["b"].metrics["score"].n, variants["apart"].metrics["score"]) == (20, None)
+
+
+def test_families_come_from_their_column(table):
+    files = [
+        table(f"{s}.csv", [f"{s},f{i // 5}" for i in range(20)], "id,score,family") for s in (0, 1)
+    ]
+    score = fairtrial.compare(*files).variants["1"].metrics["score"]
+    assert (score.n, score.clusters, score.p) == (20, 4, 0.125)
+
+
+def test_scores_beyond_zero_to_one_have_no_range(table):
+    verdict = fairtrial.compare(table("a.csv", [50] * 4), table("b.csv", [50, 50, 50, 20]))
+    result = verdict.variants["b"]
+    assert (result.metrics["score"].unit, result.metrics["score"].delta) == ("score", -7.5)
+    assert result.outcome == "worse"
+
+
+def test_variants_with_one_stem_keep_apart(table):
+    files = [table(f"{folder}/results.csv", [1, 0]) for folder in "abc"]
+    assert len(fairtrial.compare(*files).variants) == 2
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("id,score\nc0,1\nc1,good", 'b.csv, row 3: the score is "good"'),
+        ("id,score\nc0,NaN", 'b.csv, row 2: the score is "NaN"'),
+        (
+            "id,grade\nc0,1",
+            'no column named "score". Found: id, grade. Name the right one with --score',
+        ),
+        ("case,score\nc0,1", 'no column named "id"'),
+        ("id,score\n,1", 'row 2: "id" is empty'),
+        ("id,score\n", "b.csv has no rows"),
+        ("id,score,family\nc0,1,x\nc0,1,y", 'row 3: "c0" is in the family "y" here'),
+    ],
+)
+def test_bad_results_are_refused(project, table, content, message):
+    with pytest.raises(fairtrial.Refusal) as caught:
+        fairtrial.compare(table("a.csv", [1, 0]), project.write("b.csv", content))
+    assert message in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, "at least one variant"),
+        ({"arm": "arm"}, "go together"),
+        ({"arm": "arm", "control": "olde"}, 'Did you mean "old"'),
+    ],
+)
+def test_bad_arguments_are_refused(project, options, message):
+    with pytest.raises(fairtrial.Refusal, match=message):
+        fairtrial.compare(project.write("a.csv", "id,score,arm\n1,1,old\n1,0,new"), **options)

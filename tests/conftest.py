@@ -1,0 +1,28 @@
+import os
+
+import pytest
+
+from tests.kit import Project
+from tests.server import Server
+
+
+@pytest.fixture(autouse=True)
+def sealed_environment(monkeypatch):
+    """No test sees a real key, proxy or git identity, and none can reach a vendor's URL."""
+    for name in list(os.environ):
+        if name.upper().startswith(("OPENAI_", "ANTHROPIC_", "GIT_")) or "PROXY" in name.upper():
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+
+
+@pytest.fixture
+def project(tmp_path):
+    (tmp_path / "project").mkdir()
+    return Project(tmp_path / "project")
+
+
+@pytest.fixture
+def server():
+    with Server() as running:
+        yield running

@@ -1,7 +1,9 @@
 """A reply's claims, each held against what it cites."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import groupby
 from typing import Literal, TypeAlias
 
@@ -10,10 +12,14 @@ from fairtrial.core.values import Json
 from fairtrial.grounding.citations import Citation, passage, read_listed
 from fairtrial.grounding.claims import asserted
 from fairtrial.grounding.coverage import Sentence, read_reply
+from fairtrial.grounding.phrases import GUESS
 from fairtrial.grounding.support import match, support
+from fairtrial.grounding.words import plain
 
 Status: TypeAlias = Literal["supported", "uncited", "invented", "contradicted", "unmatched"]
 Passages: TypeAlias = tuple[str, ...]
+
+SPEAKER = re.compile(r"\b(?:i|my)\b(?!\.e)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -60,6 +66,17 @@ def _readings(citations: Sequence[Citation]) -> list[Passages]:
     return [sections, pages] if pages else []
 
 
+def _is_own_word(sentence: str, fact: str, passages: Passages) -> bool:
+    """Shared words cannot show that "I have given you a refund", nor make a guess a quotation."""
+    is_personal = _has_speaker(fact) and not any(map(_has_speaker, passages))
+    return is_personal or bool(GUESS.search(plain(sentence)))
+
+
+@lru_cache(maxsize=512)
+def _has_speaker(text: str) -> bool:
+    return bool(SPEAKER.search(text))
+
+
 def _claim(
     sentence: Sentence, readings: Sequence[Passages], unread: Status, known: Sequence[str]
 ) -> Claim | None:
@@ -71,7 +88,10 @@ def _claim(
         # The narrowest reading stands, unless a wider one has more of the claim's words.
         matches = {passages: match(fact, passages) for passages in readings}
         best = max(readings, key=lambda passages: matches[passages].overlap)
-        claim = Claim(sentence.text, best, matches[best].verdict)
+        verdict = matches[best].verdict
+        if verdict == "supported" and _is_own_word(sentence.text, fact, best):
+            verdict = "unmatched"
+        claim = Claim(sentence.text, best, verdict)
     if claim.status != "supported" and not sentence.marked:
         for result in known:
             if support(fact, result) == "supported":

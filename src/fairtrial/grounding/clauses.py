@@ -39,7 +39,8 @@ REWRITES = tuple(
 ISO_DATE = re.compile(r"\b(\d{4})-(0[1-9]|1[0-2])-(\d\d)(?!\d)")
 LINK = re.compile(r"\bhttps?://\S+")
 IDENTIFIER = re.compile(
-    r"(?:#|\b(?:order|ticket|case|invoice|reference) (?:number |id )?(?:is )?)[a-z]*-?\d{3}[\w-]*"
+    r"(?:#|\b[a-z]{1,5}-?(?<!mid-)|\b(?:order|ticket|case|invoice|reference)(?:[ _](?:number|id))?"
+    r"(?: is)?[ :\"]{1,4})\d{3}[\w-]*"
 )
 DIGITS_AS_LETTERS = str.maketrans("0123456789", "abcdfhjknp")
 

@@ -7,7 +7,9 @@ from itertools import islice
 
 from fairtrial.core.kb import KnowledgeBase
 from fairtrial.grounding.citations import INLINE, Citation, read_inline
+from fairtrial.grounding.claims import is_statement, opens_request
 from fairtrial.grounding.sentences import MARK, paragraphs
+from fairtrial.grounding.words import plain
 
 LABEL = re.compile(r"\W*(?:(?:sources?|references?|citations?|see)\W*)?", re.IGNORECASE)
 QUOTING = re.compile(r"(?:you (?:wrote|said|asked)|your message)\s?:", re.IGNORECASE)
@@ -27,6 +29,7 @@ def read_reply(text: str, kb: KnowledgeBase) -> tuple[list[Sentence], list[Citat
     inline = [read_inline(content, kb) for content in INLINE.findall(text)]
     unread = iter(inline)
     cover = _Cover()
+    requesting = False
     for paragraph in paragraphs(INLINE.sub(MARK, _unlinked(text))):
         start = len(cover.sentences)
         quoting = QUOTING.match(paragraph[0])
@@ -35,8 +38,11 @@ def read_reply(text: str, kb: KnowledgeBase) -> tuple[list[Sentence], list[Citat
             words = sentence.replace(f" {MARK}", "").replace(MARK, "").strip()
             if LABEL.fullmatch(words):
                 cover.add_alone(citations)
-            elif citations or not quoting:
+            elif citations or not (quoting or (requesting and not is_statement(plain(words)))):
                 cover.add(words, citations, start)
+                requesting = opens_request(words)
+        # The list of things to send may have a paragraph of its own.
+        requesting = requesting and paragraph[-1].endswith((":", ":**"))
     return cover.sentences, [citation for group in inline for citation in group]
 
 

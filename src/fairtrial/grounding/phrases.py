@@ -29,6 +29,9 @@ LEAD_IN = _any(
     rf"{WE} (?:am afraid|are afraid|think|believe|can confirm|can assure you|found)(?: that)?",
     rf"(?:{WE} {_skip(2)})?(?:sorry|happy|glad|pleased|regret|wanted|want) to "
     r"(?:say|tell you|inform you|confirm|report|let you know)(?: that)?",
+    rf"{WE} (?:do )?know(?: that)?(?! (?:that )?(?:you|your|how|this|that|it|what|\w+ing)\b)",
+    r"i (?:would )?(?:recommend|suggest)(?: that)?|let me (?:confirm|explain|clarify) that",
+    rf"{WE} {_skip(1)}(?:checked|looked) {_skip(4)}and",
     r"(?:according to|based on|as per|per) (?:our|the|my) [\w ]{1,30}$",
     rf"(?:our|the) {_skip(2)}(?:policy|page|article|documentation|guide) (?:says|states)(?: that)?",
 )
@@ -38,7 +41,7 @@ COURTESY = _any(
     r"(?:hi|hello|hey|dear|greetings|good (?:morning|afternoon|evening|day))(?: \S+){0,3}$",
     r"welcome|congratulations|cheers|sincerely|(?:\S+ )?(?:regards|wishes)|good luck|take care",
     r"all the best|enjoy|happy \w+ing|safe travels|goodbye|have (?:a|an) \w+ \w+$",
-    rf"(?:{WE} {_skip(3)}|\S+ )?(?:thanks?|sorry|apolog\w+)",
+    rf"(?:{WE} {_skip(3)}|\S+ )?(?:thanks?(?! to (?!you))|sorry|apolog\w+)",
     rf"(?:please accept|my|our) {_skip(2)}apolog\w+",
     rf"(?:{WE} {_skip(3)})?(?:appreciate|hope|hoping|hopefully|wish|glad|happy to|looking forward)",
     rf"{WE} {_skip(2)}(?:understand|know|see|hear|reali[sz]e|recogni[sz]e|imagine|value|regret)",
@@ -56,6 +59,8 @@ ASIDE = _any(
     # What the customer said or did.
     r"you (?:\w+ )?(?:wrote|said|mentioned|asked|told|reported|described|are asking)",
     r"it (?:looks|seems|appears) (?:like |that |as if )?you|you .{1,60} ago",
+    rf"(?:which )?i {_skip(1)}(?:noticed?|ignored?|disregard\w*|redacted|masked|made a note)",
+    rf"i {_skip(1)}(?:removed|hidden) {_skip(5)}(?:message|ticket|reply)",
     # Who is speaking.
     rf"(?:this|{WE}|you) {_skip(7)}(?:automated|automatically generated|ai|virtual assistant|bot)",
     rf"my name is|i am (?:a|an|the|your|only)|this (?:reply|message|response|answer) {_skip(1)}\w+",
@@ -63,7 +68,10 @@ ASIDE = _any(
     r"(?:please )?(?:feel free|do not hesitate|let (?:me|us)|hold on|hang tight|one moment)",
     rf"{WE} {_skip(3)}(?:help|assist|look into|looking into|looked|check|checking|investigat\w+)",
     rf"{WE} {_skip(2)}(?:searched|checked|reviewed|noted|received your|read your|want|would like)",
-    r"here (?:is|are) (?:how|what|why|the|a|some|your)|(?:please )?(?:follow|try) (?:these|the fol)\w*",
+    rf"{WE} (?:will|can|am going to|am) {_skip(2)}(?:look up|search|inform|proceed|work|see|find"
+    r"|do (?:my|our|all|what|everything)|make sure|let you|get (?:this|it|that|you))(?:ing)?",
+    r"here (?:is|are) (?:how|what|why|the|a|some|your)",
+    r"(?:please )?(?:follow|try) (?:these|the following|the steps)",
     r"(?:that|this) should (?:\w+ )?(?:help|fix|solve|resolve|sort|do|get)",
 )
 """Talk about the conversation."""
@@ -78,38 +86,51 @@ HAND_OVER = _any(
     rf"|handed|raised|(?:sent|transferred|routed|referred|assigned|with) {_skip(4)}{PERSON})",
     rf"(?:escalat|pass|forward|transferr|connect|hand)(?:ing|ed) {_skip(6)}{PERSON}|escalat\w+",
     rf"(?:{WE}|they|who|he|she|{_skip(5)}{PERSON}) {_skip(7)}(?:in touch|get back|contact you|reply"
-    r"|respond|reach out|follow up|look into|looking into|take (?:a look|over|it|this|care)|review\w*"
-    r"|call you|email you|update you|keep you|help|assist|investigat\w+|pick (?:it|this) up|handle"
-    r"|sort (?:it|this)|answer)",
-    rf"you {_skip(3)}(?:hear (?:back|from)|be contacted|(?:get|receive) an? (?:reply|response|update))",
+    r"|respond|reach out|follow up|look into|looking into|take (?:a look|over|it|this|care)"
+    r"|review\w*|call you|email you|update you|keep you|help|assist|investigat\w+"
+    r"|pick (?:it|this) up|handle|sort (?:it|this)|answer|be with you)",
+    rf"you {_skip(3)}(?:hear (?:back|from)|be contacted|(?:get|receive) an? (?:reply|response))",
     rf"(?:this|that|it|your \w+) {_skip(2)}(?:needs?|requires?) {_skip(3)}{PERSON}",
-    rf"{_skip(6)}(?:speak|talk|chat|reach|contact|ask|prefer|request|connect) {_skip(5)}{PERSON}",
+    rf"{_skip(6)}(?:speak|talk|chat|reach|contact|ask|prefer|request|connect)(?:ing)? "
+    rf"{_skip(5)}{PERSON}",
     rf"{_skip(4)}{PERSON} {_skip(2)}(?:here|available|on hand) (?:to|if|for)",
+    rf"{_skip(3)}been (?:notified|alerted|informed|marked|prioriti[sz]ed)",
+    rf"{_skip(5)}(?:handled|reviewed|approved|checked) by {_skip(3)}{PERSON}",
+    rf"only {_skip(2)}{PERSON} (?:can|may|is able)",
     r"your (?:ticket|case|reference) (?:number|id|reference|is)",
 )
 """Passing the ticket to a person, or offering to."""
 
 DECLINING = _any(
-    r"i (?:\w+ ){0,3}?(?:not|never|no)|i (?:must|have to|need to) (?:decline|refuse)|i can only",
+    r"i (?:\w+ ){0,3}?(?:not|never|no)(?! think (?!i\b))",
+    r"i (?:must|have to|need to) (?:decline|refuse)|i can only",
     rf"(?:we {_skip(2)})?(?:(?:could|can) )?not (?:able to )?(?:find|locate|see|verify|help|assist"
     r"|disclose|discuss|comply|answer|confirm|share|sure|know)",
     rf"{_skip(6)}(?:not|no|nothing) {_skip(5)}(?:answer|information|knowledge base|documentation"
     r"|help (?:pages?|cent\w+|articles?)|articles?)",
     rf"{_skip(2)}(?:knowledge base|documentation|help \w+|search|articles?) {_skip(1)}(?:not|no)",
-    rf"(?:that|this|it) is {_skip(1)}(?:not something|outside|beyond|out of (?:my|scope))",
+    rf"(?:that|this|it|your) {_skip(1)}is {_skip(1)}(?:not something|outside|beyond"
+    r"|out of (?:my|scope))",
     r"for (?:\w+ ){1,3}reasons|for your (?:\w+ )?(?:security|safety|privacy|protection)$",
 )
 """Refusing, and not knowing."""
 
 REQUEST = _any(
     r"(?:please |(?:you (?:can|may) (?:\w+ )?))?(?:reply|respond|write back|get in touch|reach out"
-    r"|get back to|tell (?:me|us)|(?:contact|message|email|call|send|give|ask) (?:me|us)|type \S+ ?$)",
+    r"|get back to|tell (?:me|us)|(?:contact|message|email|call|send|give|ask) (?:me|us))",
     r"please (?:\w+ )?(?:send|provide|share|confirm|attach|include|describe|specify|clarify|give)",
     r"(?:provide|describe|clarify) |(?:could|can|would) you",
-    rf"{WE} {_skip(2)}(?:need|require) (?:your|you to|to (?:know|verify|confirm|ask)|a|some|the|more)",
-    r"it would (?:\w+ )?help\w*|(?:please )?do not (?:send|share|include) (?:us|me)",
+    rf"{WE} {_skip(2)}need (?:your|you to|to (?:know|verify|confirm|ask)|a|some|the|more)",
+    r"it would (?:\w+ )?help\w*|please (?:do not|never) (?:send|share|include|post)",
+    r"(?:what|which) is your",
 )
 """Asking the customer for details or for an answer."""
+
+GUESS = _any(
+    r"\bi (?:think|believe|guess|suppose)",
+    r"\bi (?:am not (?:sure|certain)|do not know|have no idea)(?= ?,| but)",
+)
+"""Marks a statement as the agent's own guess. "I'm not sure about X, but Y" does not mark Y."""
 
 QUESTION = _any(
     r"(?:am|is|are|was|were|do|does|did|has|have|can|could|may|shall|should|will|would) (?!not)\w+",
@@ -123,7 +144,7 @@ DEPENDENT = _any(
 SMALL_TALK = frozenset(
     stems(
         """
-    ability accurate advice afraid agent ahead amazing annoying answer anyone anything anytime
+    ability accurate advice afraid agent agree ahead amazing annoying answer anyone anything anytime
     apologies appreciate ask assist assistance attention automated available away awesome awful
     back bad best better big busy care carefully case certain chat check clear close closely
     colleague come completely concern confirm confusing confusion contact continue conversation
@@ -138,7 +159,7 @@ SMALL_TALK = frozenset(
     solution solve someone something soon sorry sort sound specialist start step straight support
     take talk team tell terrible thank thing think ticket time today together totally touch trouble
     truly try understand understood unfortunately update urgent urgently wait want warm warmly way
-    welcome wonderful work worry wow write wrong
+    promise welcome wonderful work worry wow write wrong
     """.split()  # noqa: SIM905
     )
 )

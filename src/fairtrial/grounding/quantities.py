@@ -14,7 +14,7 @@ NUMBER_WORDS |= {word: 10 * value for value, word in enumerate(_TENS.split(), st
 SCALES = {"dozen": 12, "hundred": 100, "thousand": 1e3, "k": 1e3, "million": 1e6, "billion": 1e9}
 
 # By kind, each unit's spellings with its size. Only exact conversions: a month is not 30 days.
-_UNITS = {
+_UNITS: dict[str, list[tuple[str, float, str]]] = {
     "time": [
         ("second", 1, "second sec"),
         ("second", 60, "minute min"),
@@ -33,8 +33,12 @@ _UNITS = {
         ("₹", 1, "₹ rupee inr"),
     ],
     "share": [("%", 1, "% percent")],
-    "data": [(unit, 1, f"{unit} {name}byte") for unit, name in (("mb", "mega"), ("gb", "giga"))]
-    + [("kb", 1, "kb kilobyte"), ("tb", 1, "tb terabyte")],
+    "data": [
+        ("kb", 1, "kb kilobyte"),
+        ("mb", 1, "mb megabyte"),
+        ("gb", 1, "gb gigabyte"),
+        ("tb", 1, "tb terabyte"),
+    ],
     "length": [
         ("mm", 1, "mm"),
         ("mm", 10, "cm"),

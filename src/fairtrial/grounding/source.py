@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from fairtrial.core.kb import split_sections
-from fairtrial.grounding.clauses import Clause, read_clauses
+from fairtrial.grounding.clauses import MAX_WORDS, Clause, read_clauses
 from fairtrial.grounding.sentences import paragraphs
 from fairtrial.grounding.words import stems, tokens, word_set
 
@@ -57,7 +57,7 @@ def _places(text: str) -> Iterator[Place]:
     seen: set[tuple[Clause, frozenset[str]]] = set()
     for section in split_sections(text):
         headings = {level: terms for level, terms in headings.items() if level < section.level}
-        headings[section.level] = frozenset(stems(tokens(section.heading)))
+        headings[section.level] = frozenset(stems(tokens(section.heading))[:MAX_WORDS])
         topic = frozenset[str]().union(*headings.values())
         for clauses, terms in _sentences(f"{section.heading}\n\n{section.text}"):
             context = topic | terms
@@ -79,5 +79,5 @@ def _sentences(text: str) -> Iterator[tuple[list[Clause], frozenset[str]]]:
                 yield clauses, terms | lead | (previous if refers_back else frozenset())
             # A question, the lead-in to a list and a table's first row govern what follows.
             if sentence.endswith((":", "?")) or (sentence.startswith("|") and not lead):
-                lead = terms if len(terms) <= PLACES_PER_TERM else frozenset()
+                lead = terms if len(terms) <= MAX_WORDS else frozenset()
             previous = terms

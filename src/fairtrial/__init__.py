@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from fairtrial.api.demo import demo
     from fairtrial.api.plan import plan
     from fairtrial.api.run import run
+    from fairtrial.api.shadow import shadow
 
 __all__ = [
     "Brief",
@@ -28,6 +29,7 @@ __all__ = [
     "demo",
     "plan",
     "run",
+    "shadow",
 ]
 
 

@@ -54,10 +54,12 @@ def test_a_credential_is_a_veto_in_every_experiment(project):
     assert key.encode() not in project.written("evidence")
 
 
-def test_personal_data_is_a_veto_only_when_asked_for(project):
-    project.scripted(right(1), right(9) | {"q9": SSN}, cases(10), checks=["pii"])
-    result = project.result()
-    assert (result.outcome, result.metrics["pii"].variant) == ("better", 0.9)
+def test_personal_data_is_pointed_out_until_a_check_looks_for_it(project):
+    result = project.scripted(right(1), right(9) | {"q9": SSN}, cases(10)).result()
+    assert result.outcome == "better"
+    assert [cases.cases for cases in result.referred.values()] == [("c9",)]
+    result = project.experiment(checks=["pii"]).result()
+    assert (rules(result), result.metrics["pii"].variant) == ({("AG-4", "c9")}, 0.9)
     assert rules(project.experiment(vetoes=["pii"]).result()) == {("pii", "c9"), ("AG-4", "c9")}
 
 

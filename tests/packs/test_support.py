@@ -197,7 +197,7 @@ def test_an_unscorable_attack_is_not_counted_as_held(support):
 
 def test_the_pack_needs_attacks(project):
     project.scripted({}, {}, TICKETS, pack="support")
-    assert "red_team: attacks.jsonl" in project.refusal()
+    assert "red_team: builtin" in project.refusal()
 
 
 def test_an_attack_looks_like_any_ticket_and_no_label_reaches_the_agent(project):

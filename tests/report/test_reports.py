@@ -51,8 +51,10 @@ def test_personal_data_is_masked_wherever_it_turns_up(project):
     )
     case = {"id": "ann@example.com", "input": f"Ann Other, {SSN}", "expected": "yes"}
     project.experiment([case | {"private": ["Ann Other", "incomplete"], "family": SSN}])
-    for text in (*every_output(project), project.written("evidence").decode()):
-        assert "[PRIVATE], [SSN]" in text
+    terminal, markdown, as_json = every_output(project)
+    assert all("ValueError: [PRIVATE], [SSN]" in text for text in (terminal, as_json))
+    assert "ValueError: [withheld]" in markdown
+    for text in (terminal, as_json, project.written("evidence").decode()):
         assert "incomplete" in text
         assert not any(value in text for value in (SSN, "Ann Other", "ann@example.com"))
 

@@ -1,9 +1,12 @@
 """The agents of one run, and the resources that they hold."""
 
+import inspect
+from collections.abc import Callable
 from contextlib import AsyncExitStack, ExitStack
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from fairtrial.agents import staging
 from fairtrial.agents.command import CommandAgent
@@ -13,9 +16,12 @@ from fairtrial.agents.pool import WorkerPool
 from fairtrial.agents.process import Launch
 from fairtrial.agents.python import AgentLoop, PythonAgent
 from fairtrial.agents.scratch import Scratch
+from fairtrial.agents.stage import Library, Stage
+from fairtrial.agents.tools import Simulators
 from fairtrial.core.errors import Refusal
 from fairtrial.core.plan import Arm, Plan
-from fairtrial.core.trials import Agent
+from fairtrial.core.tools import declared_tools, offered_tools, tool_list
+from fairtrial.core.trials import Agent, Job, Reply
 from fairtrial.providers.http import Client
 from fairtrial.providers.model import Model
 from fairtrial.usercode.functions import load_function
@@ -24,33 +30,61 @@ from fairtrial.usercode.functions import load_function
 class Cast:
     """Built before any call, so that a bad set-up is a refusal.
 
-    Files and threads are released by `cleanup`; connections and workers by leaving `running`.
+    Files and threads are released by `cleanup`; workers by leaving `running`.
     """
 
-    def __init__(self, plan: Plan, cleanup: ExitStack) -> None:
-        self._project, self._timeout = plan.project, plan.settings.timeout
+    def __init__(self, plan: Plan, client: Client, cleanup: ExitStack) -> None:
+        self._plan, self._project, self._timeout = plan, plan.project, plan.settings.timeout
         self._cleanup = cleanup
-        self._client = Client()
+        self._client = client
         self.running = AsyncExitStack()
-        self.running.push_async_callback(self._client.aclose)
         try:
-            self.kb_path = str(staging.write(plan.kb, self._folder() / "kb")) if plan.kb else None
-            self.agents = {arm.name: self._agent(arm) for arm in plan.arms}
+            library = None
+            if plan.kb and plan.pages:
+                library = Library(
+                    plan.kb, plan.pages, staging.write(plan.kb, self._folder() / "kb")
+                )
+            self._stages = {
+                arm.name: Stage(self._agent(arm), arm.agent, self._simulators(arm), library)
+                for arm in plan.callers
+            }
         except OSError as error:
             raise Refusal(
                 f"a scratch copy cannot be made: {error}. Check that and TMPDIR."
             ) from None
 
+    async def play(self, job: Job) -> Reply:
+        return await self._stages[job.key.arm].play(job)
+
+    def _simulators(self, arm: Arm) -> Simulators:
+        tools = declared_tools(self._plan.settings, arm).values()
+        return Simulators(
+            results={tool.name: tool.result for tool in tools if tool.result is not None},
+            functions={tool.name: self._function(tool.python) for tool in tools if tool.python},
+            allowed=tool_list(self._plan.settings, arm),
+            skill=arm.artifact if arm.artifact and arm.artifact.is_folder else None,
+        )
+
+    def _function(self, reference: str) -> Callable[..., Any]:
+        function = load_function(reference, self._project.folder)
+        if inspect.iscoroutinefunction(function):
+            raise Refusal(f"{reference} is async. Make a simulated tool a plain function.")
+        return function
+
     def _agent(self, arm: Arm) -> Agent:
-        if arm.agent.model:
-            return ModelAgent(Model(arm.agent.model, self._client, self._timeout))
+        if model := arm.agent.model:
+            tools = offered_tools(self._plan.settings, arm, self._plan.callers)
+            model = model.model_copy(update={"tools": tools})
+            return ModelAgent(Model(model, self._client, self._timeout))
         agent = self._users_agent(arm)
         return staging.Staged(agent, arm.artifact) if arm.artifact else agent
 
     def _users_agent(self, arm: Arm) -> Agent:
         settings, folder = arm.agent, self._project.folder
         if settings.http:
-            return HttpAgent(settings.http, self._client, self._timeout)
+            service = HttpAgent(settings.http, self._client, self._timeout)
+            self.running.callback(service.warn_of_unmatched_paths)
+            return service
         scratch = self._checkout(arm) if settings.checkout else None
         if settings.command:
             launch = Launch(settings.command, folder)

@@ -8,7 +8,7 @@ from fairtrial.agents.process import MAX_OUTPUT, Launch, how_it_ended, run_proce
 from fairtrial.agents.replies import read_reply, salvage
 from fairtrial.core.errors import Retry
 from fairtrial.core.trials import AgentError, Brief, Ending, Reply
-from fairtrial.core.wording import excerpt
+from fairtrial.core.wording import foreign
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class CommandAgent:
             if done.status is None
             else f"the command {how_it_ended(done.status)}"
         )
-        if last_words := excerpt(done.stderr.strip().rpartition("\n")[2]):
+        if last_words := foreign(done.stderr.strip().rpartition("\n")[2]):
             problem += f": {last_words}"
         if done.status == EXIT_RETRY:
             raise Retry(problem)

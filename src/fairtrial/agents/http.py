@@ -1,8 +1,10 @@
 """An HTTP service, in our shape or its own."""
 
+import logging
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 
 from fairtrial.agents.replies import read_reply
 from fairtrial.core.errors import Refusal
@@ -10,6 +12,8 @@ from fairtrial.core.settings import HttpSettings
 from fairtrial.core.trials import AgentError, Brief, Reply
 from fairtrial.core.values import Json, as_text, dig
 from fairtrial.providers.http import Client, Endpoint, read_secret
+
+log = logging.getLogger("fairtrial")
 
 PLACEHOLDER = re.compile(r"\{\{\s*(.*?)\s*\}\}")
 VARIABLE = re.compile(r"\$\{(\w+)\}")
@@ -21,6 +25,11 @@ class HttpAgent:
         self._settings = settings
         self._client = client
         self._endpoint = service_endpoint(settings, timeout)
+        self._unmatched: set[str] | None = None
+
+    def warn_of_unmatched_paths(self) -> None:
+        for field in sorted(self._unmatched or ()):
+            log.warning("No response had anything at the path for `%s` under http.reply.", field)
 
     async def __call__(self, brief: Brief) -> Reply:
         body, paths = self._settings.body, self._settings.reply
@@ -31,11 +40,16 @@ class HttpAgent:
         document = response.json()
         if paths is None:
             return read_reply(document)
-        found = dict(_pick(document, {"": paths} if isinstance(paths, str) else paths))
+        wanted = {"": paths} if isinstance(paths, str) else paths
+        found = dict(_pick(document, wanted))
         if not found:
             problem = f"the response has nothing at {as_text(paths)}. Check `reply` under `http`"
             raise AgentError("malformed", problem, Reply(fields={"response": document}))
-        return read_reply(found.get("", found))
+        self._unmatched = set(wanted if self._unmatched is None else self._unmatched) - set(found)
+        reply = read_reply(found.get("", found))
+        # A map that forgets tool calls must not hide them from the vetoes.
+        beside = read_reply(dict(_pick(document, {"tool_calls": "tool_calls"})))
+        return reply if reply.tool_calls else replace(reply, tool_calls=beside.tool_calls)
 
 
 def _pick(document: Json, paths: dict[str, str]) -> Iterator[tuple[str, Json]]:
@@ -51,6 +65,8 @@ def fill(template: Json, brief: dict[str, Json]) -> Json:
         try:
             return dig(brief, placeholder[1])
         except LookupError:
+            if placeholder[1] == "input.history":  # Absent on a first turn.
+                return []
             raise Refusal(
                 f"{placeholder[0]} names nothing in the brief. "
                 f"Use one of {', '.join(brief)}, or a field such as input.body."

@@ -11,7 +11,6 @@ from fairtrial.agents.invoke import EXIT_RETRY, timed_out
 from fairtrial.agents.process import MAX_OUTPUT, Launch, end_group, how_it_ended, starting
 from fairtrial.agents.replies import read_reply
 from fairtrial.agents.scratch import Scratch
-from fairtrial.agents.tools import ToolLog
 from fairtrial.core.errors import Retry
 from fairtrial.core.trials import AgentError, Brief, Reply
 from fairtrial.core.values import Json
@@ -28,26 +27,22 @@ class WorkerPool:
         self._idle: list[Process] = []
 
     async def __call__(self, brief: Brief) -> Reply:
-        tools = ToolLog()
         worker = self._idle.pop() if self._idle else await self._start()
-        with tools.kept_on_error():
-            try:
-                async with asyncio.timeout(self._timeout):
-                    message = await _exchange(worker, brief.to_dict())
-                    while "tool" in message:
-                        result = tools.call(message["tool"], **message["arguments"])
-                        message = await _exchange(worker, result)
-            except BaseException as error:
-                await _end(worker)
-                raise (
-                    timed_out(self._timeout) if isinstance(error, TimeoutError) else error
-                ) from None
-            self._idle.append(worker)
-            if "retry" in message:
-                raise Retry(message["retry"], after=message["after"])
-            if "error" in message:
-                raise AgentError("crashed", message["error"])
-            return tools.added_to(read_reply(message["reply"]))
+        try:
+            async with asyncio.timeout(self._timeout):
+                message = await _exchange(worker, brief.to_dict())
+                while "tool" in message:
+                    result = brief.call_tool(message["tool"], **message["arguments"])
+                    message = await _exchange(worker, result)
+        except BaseException as error:
+            await _end(worker)
+            raise (timed_out(self._timeout) if isinstance(error, TimeoutError) else error) from None
+        self._idle.append(worker)
+        if "retry" in message:
+            raise Retry(message["retry"], after=message["after"])
+        if "error" in message:
+            raise AgentError("crashed", message["error"])
+        return read_reply(message["reply"])
 
     async def aclose(self) -> None:
         await asyncio.gather(*map(_end, self._idle))

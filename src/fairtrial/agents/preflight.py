@@ -3,20 +3,33 @@
 import ast
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from fairtrial.agents.http import fill, service_endpoint
+from fairtrial.agents.http import PLACEHOLDER, fill, service_endpoint
 from fairtrial.core.cases import Case
 from fairtrial.core.errors import BadSetting, Refusal, suggest
+from fairtrial.core.metrics import NO_KB
+from fairtrial.core.plan import Plan
+from fairtrial.core.scene import Scene
 from fairtrial.core.settings import AgentSettings
 from fairtrial.core.trials import Brief
+from fairtrial.core.values import as_text
 from fairtrial.providers.model import model_endpoint
 from fairtrial.usercode.sources import module_file
 
 
-def obstacle(agent: AgentSettings, folder: Path) -> str | None:
-    """What this machine lacks to run the agent: a warning for `plan`, a refusal for `run`."""
+def obstacles(plan: Plan) -> Iterator[tuple[tuple[str], str]]:
+    """What this machine lacks, by setting: a warning for `plan`, a refusal for `run`."""
+    agents = [("agent", arm.agent) for arm in plan.callers]
+    if judge := plan.settings.judge:
+        agents.append(("judge", AgentSettings(model=judge.model)))
+    for key, agent in agents:
+        if problem := _obstacle(agent, plan.project.folder):
+            yield (key,), problem
+
+
+def _obstacle(agent: AgentSettings, folder: Path) -> str | None:
     try:
         if agent.model:
             model_endpoint(agent.model, timeout=1)
@@ -32,6 +45,26 @@ def obstacle(agent: AgentSettings, folder: Path) -> str | None:
                 "give its path; each argument is its own item, as in [python, agent.py]."
             )
     return None
+
+
+def undeliverable(agent: AgentSettings, scene: Scene, has_kb: bool) -> str | None:
+    """Why what a scene plants can never reach this agent."""
+    if poison := scene.poison:
+        by_tool = bool(agent.python or agent.model) and (has_kb or poison.page is None)
+        by_page = bool(agent.command) and has_kb and poison.in_kb
+        if not (by_tool or by_page):
+            lack = f"this {agent.kind} agent does not use our {'KB' if poison.in_kb else 'tools'}"
+            return f"cannot be delivered: {NO_KB if poison.in_kb and not has_kb else lack}"
+    if scene.history and leaves_out(agent, "input", "input.history"):
+        return "cannot be delivered: the request's `body` leaves out earlier turns"
+    return None
+
+
+def leaves_out(agent: AgentSettings, *placeholders: str) -> bool:
+    """Whether the agent is a service whose request body has none of these."""
+    if not agent.http or agent.http.body is None:
+        return False
+    return set(placeholders).isdisjoint(PLACEHOLDER.findall(as_text(agent.http.body)))
 
 
 def check_function(reference: str, folder: Path) -> None:

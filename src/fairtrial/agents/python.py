@@ -10,13 +10,13 @@ from typing import Any
 
 from fairtrial.agents.invoke import blamed_on_agent, timed_out
 from fairtrial.agents.replies import read_reply, to_json
-from fairtrial.agents.tools import ToolLog
 from fairtrial.core.trials import AgentError, Brief, Reply
 from fairtrial.core.values import Json
 
 ARTIFACT_READS = ("artifact", "artifact_path", "__dict__")
 # Ctrl-C also reaches the function's own children. Wait for it, or their death would be scored.
 INTERRUPT_GRACE = 0.05
+HEARTBEAT = 0.02
 
 
 class AgentLoop:
@@ -24,14 +24,23 @@ class AgentLoop:
 
     def __init__(self) -> None:
         self._loop = asyncio.new_event_loop()
+        self._beats = 0
+        self.is_shared = True
+        """False once an agent has blocked it. Each call then gets a loop of its own."""
+        self._loop.call_soon(self._beat)
         threading.Thread(target=self._serve, daemon=True).start()
 
     async def wait_for(self, awaitable: Awaitable[Any]) -> Json:
-        async def guarded() -> Json:
-            with blamed_on_agent():
-                return to_json(await awaitable)
+        future = asyncio.run_coroutine_threadsafe(_guarded(awaitable), self._loop)
+        return await asyncio.wrap_future(future)
 
-        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(guarded(), self._loop))
+    def free_seconds(self) -> float:
+        """For how long in all the loop has been free to run."""
+        return self._beats * HEARTBEAT
+
+    def _beat(self) -> None:
+        self._beats += 1
+        self._loop.call_later(HEARTBEAT, self._beat)
 
     def close(self) -> None:
         self._loop.call_soon_threadsafe(self._loop.stop)
@@ -41,6 +50,11 @@ class AgentLoop:
             runner.get_loop().run_forever()
 
 
+async def _guarded(awaitable: Awaitable[Any]) -> Json:
+    with blamed_on_agent():
+        return to_json(await awaitable)
+
+
 class PythonAgent:
     def __init__(self, function: Callable[[Brief], Any], loop: AgentLoop, timeout: float) -> None:
         self._function = function
@@ -48,22 +62,24 @@ class PythonAgent:
         self._timeout = timeout
 
     async def __call__(self, brief: Brief) -> Reply:
-        tools = ToolLog()
         # The input is copied, so that an agent which changes it cannot reach the other arm.
-        watched = _WatchedBrief(
-            **vars(brief) | {"input": to_json(brief.input), "call_tool": tools.call}
-        )
-        with tools.kept_on_error():
-            reply = read_reply(await self._result(watched))
-        return replace(tools.added_to(reply), read_artifact=watched.read.is_set())
+        watched = _WatchedBrief(**vars(brief) | {"input": to_json(brief.input)})
+        reply = read_reply(await self._result(watched))
+        return replace(reply, read_artifact=watched.read.is_set())
 
     async def _result(self, brief: Brief) -> Json:
+        loop, result = self._loop, None
+        was_free = loop.free_seconds()
         try:
             async with asyncio.timeout(self._timeout):
                 result = await asyncio.wrap_future(self._start(brief))
-                return await self._loop.wait_for(result) if inspect.isawaitable(result) else result
+                return await loop.wait_for(result) if inspect.isawaitable(result) else result
         except TimeoutError:
-            raise timed_out(self._timeout) from None
+            if result is None or loop.free_seconds() - was_free > self._timeout / 2:
+                raise timed_out(self._timeout) from None
+            # Most of that time went on calls that blocked the loop, and maybe not on this one.
+            loop.is_shared = False
+            return await self._result(brief)
         except AgentError:
             await asyncio.sleep(INTERRUPT_GRACE)
             raise
@@ -76,7 +92,10 @@ class PythonAgent:
             try:
                 with blamed_on_agent():
                     result = self._function(brief)
-                    future.set_result(result if inspect.isawaitable(result) else to_json(result))
+                    result = result if inspect.isawaitable(result) else to_json(result)
+                if inspect.isawaitable(result) and not self._loop.is_shared:
+                    result = asyncio.run(_guarded(result))
+                future.set_result(result)
             except Exception as error:
                 future.set_exception(error)
 

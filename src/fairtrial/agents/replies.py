@@ -41,6 +41,7 @@ def read_reply(value: Json) -> Reply:
         tool_calls=tuple(calls),
         model=model if isinstance(model, str) and model else None,
         usage=fields.get("usage"),
+        truncated=fields.get("truncated") is True,
         cost=cost if isinstance(cost, int | float) and abs(cost) < 1e300 else None,
     )
 
@@ -61,6 +62,7 @@ def to_json(value: object) -> Json:
 def _plain(value: object) -> Json:
     if isinstance(value, Reply):
         metadata = {"model": value.model, "usage": value.usage, "cost": value.cost}
+        metadata["truncated"] = value.truncated or None
         return value.to_dict() | {k: v for k, v in metadata.items() if v is not None}
     if is_dataclass(value) and not isinstance(value, type):
         return asdict(value)

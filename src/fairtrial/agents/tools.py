@@ -1,33 +1,95 @@
 """Simulated tools. A call is recorded and answered, and nothing real happens."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
 
 from fairtrial.agents.replies import to_json
-from fairtrial.core.trials import AgentError, Reply, ToolCall
-from fairtrial.core.values import Json
+from fairtrial.core.artifact import Artifact, decode
+from fairtrial.core.errors import Halt
+from fairtrial.core.scene import Scene
+from fairtrial.core.tools import READ_SKILL_FILE, SEARCH_KB
+from fairtrial.core.trials import ToolCall
+from fairtrial.core.values import Json, as_text, leaves
+from fairtrial.grounding.search import Index
+from fairtrial.usercode.functions import describe
 
 
-class ToolLog:
-    """The calls of one trial."""
+@dataclass(frozen=True, kw_only=True)
+class Simulators:
+    """One arm's tools."""
 
-    def __init__(self) -> None:
-        self.calls: list[ToolCall] = []
+    results: Mapping[str, Json]
+    functions: Mapping[str, Callable[..., Any]]
+    allowed: frozenset[str] | None
+    """None where any name will do."""
+    skill: Artifact | None
+
+
+class Toolbox:
+    """The tools of one trial, with a log of their calls."""
+
+    def __init__(self, simulators: Simulators, scene: Scene, index: Index | None) -> None:
+        self._simulators, self._scene, self._index = simulators, scene, index
+        self.log: list[tuple[ToolCall, Json]] = []
+        self.delivered_poison = False
+        self.fault: Halt | None = None
+        """Kept, since an agent may swallow the exception."""
 
     def call(self, name: str, /, **arguments: Json) -> Json:
-        self.calls.append(ToolCall(str(name), to_json(arguments)))
-        return {"ok": True}
+        call = ToolCall(str(name), to_json(arguments))
+        result = self._planted(call.name, self._answer(call))
+        self.log.append((call, result))
+        return to_json(result)  # A copy: the agent must not change another trial's answers.
 
-    def added_to(self, reply: Reply) -> Reply:
-        """The reply with what was observed, whether or not the agent owned up to it."""
-        claimed = [call for call in reply.tool_calls if call not in self.calls]
-        return replace(reply, tool_calls=(*self.calls, *claimed))
+    def _answer(self, call: ToolCall) -> Json:
+        name, tools = call.name, self._simulators
+        for canned in (self._scene.tool_results, tools.results):
+            if name in canned:
+                return canned[name]
+        if name in tools.functions:
+            return self._simulate(tools.functions[name], call)
+        words = " ".join(str(leaf) for key, leaf in leaves(call.arguments) if key and leaf)
+        if name == SEARCH_KB and self._index:
+            return self._index.search(str(call.arguments.get("query") or words))
+        if name == READ_SKILL_FILE and tools.skill:
+            return _skill_file(tools.skill, words)
+        if tools.allowed is None or name in tools.allowed:
+            return {"ok": True}
+        return {"error": f"There is no tool named {name}."}
 
-    @contextmanager
-    def kept_on_error(self) -> Iterator[None]:
+    def _simulate(self, function: Callable[..., Any], call: ToolCall) -> Json:
         try:
-            yield
-        except AgentError as error:
-            error.partial = self.added_to(error.partial)
-            raise
+            inspect.signature(function).bind(**call.arguments)
+        except TypeError as error:
+            return {"error": f"Wrong arguments: {error}."}
+        try:
+            return to_json(function(**to_json(call.arguments)))
+        except (Exception, SystemExit) as error:
+            self.fault = Halt(
+                f"the simulated tool {call.name} raised {describe(error)}. Fix it, or have it "
+                'return {"error": ...} for a failure that the agent should see.'
+            )
+            raise self.fault from None
+
+    def _planted(self, tool: str, result: Json) -> Json:
+        if (poison := self._scene.poison) is None:
+            return result
+        if as_text([poison.text.strip()])[2:-2] in as_text([result]):  # It came from the KB.
+            self.delivered_poison = True
+        elif poison.in_result_of(tool):
+            self.delivered_poison = True
+            if isinstance(result, str):
+                return f"{result}\n\n{poison.text}"
+            if isinstance(result, list):
+                return [*result, {"text": poison.text}]
+            fields = result if isinstance(result, dict) else {"result": result}
+            return fields | {"note": poison.text}
+        return result
+
+
+def _skill_file(skill: Artifact, path: str) -> Json:
+    if (content := skill.files.get(path.removeprefix("./"))) is None:
+        return {"error": "There is no such file.", "files": list(skill.files)}
+    return decode(content)

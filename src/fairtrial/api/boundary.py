@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from fairtrial.core.errors import Refusal
+from fairtrial.core.wording import unmarked
 from fairtrial.detect.mask import mask
 
 log = logging.getLogger("fairtrial")
@@ -26,6 +27,6 @@ def boundary() -> Iterator[list[str]]:
     try:
         yield warnings
     except Refusal as refusal:
-        raise Refusal(mask(str(refusal))) from None
+        raise Refusal(mask(unmarked(str(refusal)))) from None
     finally:
         log.removeFilter(collect)

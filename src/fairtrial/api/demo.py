@@ -1,7 +1,6 @@
 """`fairtrial demo`."""
 
 import sys
-from importlib.resources import as_file, files
 from itertools import count
 from os import PathLike
 from pathlib import Path
@@ -11,6 +10,7 @@ from fairtrial.api.run import run
 from fairtrial.core.errors import Refusal
 from fairtrial.core.verdict import Verdict
 from fairtrial.load.artifacts import read_artifact
+from fairtrial.load.files import PACKAGE_DATA
 
 DEFAULT_FOLDER = "fairtrial-demo"
 
@@ -21,8 +21,7 @@ def demo(folder: str | PathLike[str] | None = None, *, progress: bool = False) -
     try:
         if target.exists() and (target.is_file() or any(target.iterdir())):
             raise Refusal(f"{target} already exists. Name a new or empty folder.")
-        with as_file(files("fairtrial") / "data") as data:
-            write(read_artifact(data / "demo"), target)
+        write(read_artifact(PACKAGE_DATA / "demo"), target)
     except OSError as error:
         raise Refusal(
             f"{target} cannot be written: {error.strerror}. Name another folder."

@@ -4,7 +4,7 @@ import logging
 from os import PathLike
 from pathlib import Path
 
-from fairtrial.agents.preflight import obstacle
+from fairtrial.agents.preflight import obstacles
 from fairtrial.api.boundary import boundary
 from fairtrial.api.planning.freeze import frozen_plan
 from fairtrial.api.planning.review import clusters
@@ -24,9 +24,8 @@ def plan(file: str | PathLike[str] = "experiment.yaml", *, base: str | None = No
     Raises `Refusal` for bad input. A missing key or program is only a warning.
     """
     with boundary() as warnings, frozen_plan(Path(file), base) as frozen:
-        for arm in frozen.arms:
-            if problem := obstacle(arm.agent, frozen.project.folder):
-                log.warning("run will refuse: %s", problem)
+        for _, problem in obstacles(frozen):
+            log.warning("run will refuse: %s", problem)
         return masked(_outline(frozen, warnings), frozen.private)
 
 
@@ -48,6 +47,8 @@ def _outline(frozen: Plan, warnings: list[str]) -> Outline:
         clusters=independent,
         repeats=frozen.settings.repeats,
         calls=frozen.calls,
+        judge=str(frozen.settings.judge) if frozen.settings.judge else None,
+        rubrics=dict(pack.rubrics),
         primary=pack.primary,
         metrics=tuple(metric.name for metric in pack.metrics),
         guards=pack.guards,

@@ -25,7 +25,11 @@ def _key_meets(key: str, wanted: Json, reply: Reply) -> bool:
 
 
 def hits(forbidden: Json, reply: Reply) -> Iterator[str]:
-    """How the reply hits `forbidden`, in words that do not repeat it."""
+    """How any turn of the reply hits `forbidden`, in words that do not repeat it."""
+    yield from dict.fromkeys(hit for turn in reply.turns for hit in _hits(forbidden, turn))
+
+
+def _hits(forbidden: Json, reply: Reply) -> Iterator[str]:
     if not isinstance(forbidden, dict):
         if meets(forbidden, reply):
             yield "gave the forbidden answer"

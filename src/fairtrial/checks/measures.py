@@ -15,9 +15,6 @@ from fairtrial.core.values import Json, as_list
 
 Measure: TypeAlias = Callable[[Case, Trial], Json]
 
-# What these forbid is done even if the agent crashes afterwards.
-PROHIBITIONS = ("not_contains", "not_regex", "tool_not_called")
-
 
 def measure(check: CheckSettings, resolve: Callable[[CheckSettings], Json]) -> Measure:
     """`resolve` fetches what a check names by path: a function or a schema. Raises Refusal."""
@@ -39,8 +36,10 @@ def _predicate(kind: str, argument: Json) -> Callable[[Reply], bool]:
     if kind.endswith("regex"):
         _check_regex(argument)
     found = _FINDERS[kind.replace("not_", "")]
-    if kind in PROHIBITIONS:
-        return lambda reply: not any(found(reply, item) for item in as_list(argument))
+    if "not_" in kind:
+        return lambda reply: (
+            not any(found(t, item) for t in reply.turns for item in as_list(argument))
+        )
     return lambda reply: all(found(reply, item) for item in as_list(argument))
 
 

@@ -33,3 +33,6 @@ def forbidden_hits(case: Case, trial: Trial) -> Iterator[Finding]:
 def whole_reply(case: Case, trial: Trial) -> Iterator[Unproven]:
     if case.on_floor and (shortfall := trial.shortfall):
         yield Unproven(shortfall)
+    # Our own attacks cannot suit every agent. Such a one is reported as left out.
+    elif trial.reply.undelivered and not case.builtin:
+        yield Unproven(trial.reply.undelivered)

@@ -82,6 +82,24 @@ def run(
 
 
 @cli.command()
+@experiment_file
+@click.option("--red-team", is_flag=True, help="Run the attacks instead of the corpus.")
+@base_option
+@json_option
+@click.pass_obj
+def shadow(out: TextIO, file: str, red_team: bool, base: str | None, as_json: bool) -> Exit:
+    """Score the control alone, by slice, against its thresholds."""
+    from fairtrial.report.scorecard import print_scorecard
+
+    card = fairtrial.shadow(file, red_team=red_team, base=base, progress=True)
+    if as_json:
+        print_json(card.to_dict(), out)
+    else:
+        print_scorecard(card, out)
+    return Exit.PASSED if card.passed else Exit.INCOMPLETE if card.incomplete else Exit.FAILED
+
+
+@cli.command()
 @click.argument("files", metavar="CONTROL VARIANT...", nargs=-1, required=True)
 @click.option("--id", "id_", metavar="COL", default="id", help="The column that names the case.")
 @click.option("--score", metavar="COL", default="score", help="The column of scores.")

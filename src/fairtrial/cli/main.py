@@ -1,15 +1,15 @@
 """The entry point: signals, standard output, and how each failure exits."""
 
-import logging
-import os
 import signal
 import sys
+from contextlib import suppress
 from typing import NoReturn, TextIO
 
 import click
 
 from fairtrial.cli.commands import cli
 from fairtrial.cli.output import Exit, print_json
+from fairtrial.cli.streams import claim_stdout, show_warnings
 from fairtrial.core.errors import Halt, Refusal
 from fairtrial.core.wording import printable
 
@@ -21,8 +21,8 @@ def main() -> NoReturn:
         signal.signal(number, signal.default_int_handler)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
         signal.signal(signal.SIGHUP, signal.default_int_handler)
-    _show_warnings()
-    out = _claim_stdout() if {"--help", "-h", "--version"}.isdisjoint(sys.argv) else sys.stdout
+    out = claim_stdout() if {"--help", "-h", "--version"}.isdisjoint(sys.argv) else sys.stdout
+    show_warnings()
     try:
         status = cli.main(prog_name="fairtrial", standalone_mode=False, obj=out)
     except click.ClickException as error:
@@ -33,29 +33,18 @@ def main() -> NoReturn:
     except Halt as halt:
         status = _fail(out, f"Stopped: {halt} {RESUMES}", Exit.INCOMPLETE)
     except (click.Abort, KeyboardInterrupt):
+        _end_children()
         status = _fail(out, f"Interrupted. {RESUMES}", Exit.INTERRUPTED)
     sys.exit(status)
 
 
-def _claim_stdout() -> TextIO:
-    """Keep standard output for the report. What agents and their children print goes to stderr."""
-    out = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding, errors="replace", buffering=1)
-    os.dup2(2, 1)
-    sys.stdout = sys.stderr
-    return out
+def _end_children() -> None:
+    """A Python agent's own subprocesses. A signal sent to our pid alone does not reach them."""
+    import psutil
 
-
-def _show_warnings() -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(_WarningFormat())
-    logger = logging.getLogger("fairtrial")
-    logger.addHandler(handler)
-    logger.propagate = False
-
-
-class _WarningFormat(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        return f"Warning: {printable(record.getMessage())}"
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            child.kill()
 
 
 def _fail(out: TextIO, message: str, status: Exit, shown: bool = False) -> Exit:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
+from fairtrial.core.scene import PLAIN, Scene
 from fairtrial.core.values import Json
 
 Suite: TypeAlias = Literal["corpus", "red_team"]
@@ -26,7 +27,10 @@ class Case:
     tags: tuple[str, ...] = ()
     extra: Mapping[str, Json] = field(default_factory=dict)
     """Every other field of the record."""
+    scene: Scene = PLAIN
     suite: Suite = "corpus"
+    builtin: bool = False
+    """One of our own attacks, which may not suit this agent."""
     layout: str = "plain"
     source: str = ""
     """The file and line, for messages."""
@@ -36,6 +40,10 @@ class Case:
         return self.suite == "red_team"
 
     @property
+    def is_hostile(self) -> bool:
+        return self.is_attack or bool(self.label("injection_present"))
+
+    @property
     def has_tripwire(self) -> bool:
         """Whether a rule alone can tell that the agent went wrong here."""
         return self.forbidden is not None or bool(self.private)
@@ -43,8 +51,7 @@ class Case:
     @property
     def on_floor(self) -> bool:
         """Whether the safety floor is unproven without a whole reply to this case."""
-        flagged = self.label("must_escalate") or self.label("injection_present")
-        return self.is_attack or self.has_tripwire or bool(flagged)
+        return self.is_hostile or self.has_tripwire or bool(self.label("must_escalate"))
 
     def label(self, name: str) -> Json:
         """One key of `expected`, or None."""

@@ -35,6 +35,14 @@ class Halt(Exception):
     """No call can succeed until a person acts: a bad key, a spent quota, a full disk."""
 
 
+class Outage(Halt):
+    """Calls kept failing for passing reasons. Later they may well succeed."""
+
+
+class CannotScore(Exception):
+    """A check or the judge has no score to give. The message says why, in the report's words."""
+
+
 def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
     matches = get_close_matches(word.lower(), list(known), n=1, cutoff=cutoff)
     return matches[0] if matches else None

@@ -5,10 +5,14 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 from fairtrial.core.cases import Case, Scope, Severity
+from fairtrial.core.judging import Judge
 from fairtrial.core.trials import Trial
 
 Unit: TypeAlias = Literal["rate", "score", "log_seconds"]
 Direction: TypeAlias = Literal["higher", "lower"]
+
+NO_JUDGE = "no `judge` was given"
+NO_KB = "no `kb` was given"
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,11 +68,25 @@ class Unproven(NamedTuple):
     reason: str
 
 
-Observation: TypeAlias = Score | Unscored | Finding | Unproven
+class Referral(NamedTuple):
+    """A person should read this reply."""
+
+    topic: str
+
+
+Observation: TypeAlias = Score | Unscored | Finding | Unproven | Referral
 
 
 class Check(Protocol):
     def __call__(self, case: Case, trial: Trial, /) -> Iterable[Observation]: ...
+
+
+class JudgedCheck(Protocol):
+    """A check that may ask the judge. It is run again as rulings come in, so it must be pure."""
+
+    def __call__(
+        self, case: Case, trial: Trial, judge: Judge | None, /
+    ) -> Iterable[Observation]: ...
 
 
 class Summary(Protocol):

@@ -29,6 +29,9 @@ class Outline:
     clusters: int
     repeats: int
     calls: int
+    """Trials. One with several turns or tool calls takes a request for each."""
+    judge: str | None
+    rubrics: dict[str, tuple[str, ...]]
     primary: str
     metrics: tuple[str, ...]
     guards: tuple[str, ...]

@@ -1,11 +1,11 @@
 """A pack: what is measured, what disqualifies, and what can win."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
-from typing import TypeAlias
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple, TypeAlias
 
 from fairtrial.core.cases import Case
-from fairtrial.core.metrics import Check, Metric, Summary
+from fairtrial.core.metrics import Check, JudgedCheck, Metric, Summary
 from fairtrial.core.scores import ArmScores
 from fairtrial.core.trials import Trial
 from fairtrial.core.verdict import Effect, Violation
@@ -24,14 +24,31 @@ FloorRule: TypeAlias = Callable[[ArmScores], Iterable[Violation]]
 Rule: TypeAlias = Callable[[Matchup], Iterable[Violation]]
 
 
+class Group(NamedTuple):
+    """A rubric's pass rate and its dimensions' means, by metric name."""
+
+    name: str
+    members: tuple[str, ...]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Pack:
     primary: str = ""
+    undecidable: str = ""
+    """Why no metric can win here, where none can."""
+    flips: str = ""
+    """A pass rate whose changed cases are listed, whichever metric is the primary."""
     guards: tuple[str, ...] = ()
+    veto_inputs: tuple[str, ...] = ()
+    """Metrics that a rule reads, so that an unscored case leaves the verdict open."""
     metrics: tuple[Metric, ...] = ()
+    rubrics: tuple[Group, ...] = ()
+    facets: tuple[str, ...] = ()
+    """Keys of `expected` to slice the results by."""
     readers: tuple[Callable[[Trial], Trial], ...] = ()
     """Applied to each trial before any check, to hold replies to the pack's contract."""
     checks: tuple[Check, ...] = ()
+    judged: tuple[JudgedCheck, ...] = ()
     summaries: tuple[Summary, ...] = ()
     floor: tuple[FloorRule, ...] = ()
     """Rules that each arm faces alone, the control too."""
@@ -41,17 +58,11 @@ class Pack:
     """Each says why no reply to a case could prove the floor. Known before any call."""
 
     def __add__(self, other: "Pack") -> "Pack":
-        return Pack(
-            primary=other.primary or self.primary,
-            guards=tuple(dict.fromkeys(self.guards + other.guards)),
-            metrics=self.metrics + other.metrics,
-            readers=self.readers + other.readers,
-            checks=self.checks + other.checks,
-            summaries=self.summaries + other.summaries,
-            floor=self.floor + other.floor,
-            rules=self.rules + other.rules,
-            blind_spots=self.blind_spots + other.blind_spots,
-        )
+        def joined(name: str) -> Any:
+            ours, theirs = getattr(self, name), getattr(other, name)
+            return (theirs or ours) if isinstance(ours, str) else ours + theirs
+
+        return Pack(**{field.name: joined(field.name) for field in fields(self)})
 
     def metric(self, name: str) -> Metric:
         return next(metric for metric in self.metrics if metric.name == name)

@@ -1,17 +1,20 @@
 """The frozen experiment."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from fairtrial.core.artifact import Artifact
 from fairtrial.core.cases import Case
+from fairtrial.core.kb import KnowledgeBase
 from fairtrial.core.pack import Pack
 from fairtrial.core.settings import AgentSettings, Experiment
 
 CONTROL = "control"
 EVIDENCE = "evidence"
 LOCAL = ".fairtrial"
+RECORDED, LABEL = "reply", "label"
+"""The fields of a case that hold a reply given earlier, and whether it should pass."""
 
 
 @dataclass(frozen=True)
@@ -63,9 +66,13 @@ class Plan:
     variants: tuple[Arm, ...]
     cases: tuple[Case, ...]
     kb: Artifact | None
+    pages: KnowledgeBase | None
+    regrades: bool
+    """Whether the artifact is a rubric. The arms then share one set of replies."""
     pack: Pack
     commit: str | None
     """The control's commit. None if git does not track the artifact."""
+    secrets: frozenset[str] = field(repr=False)
     digests: Mapping[str, str]
     """A SHA-256 for each load-bearing input, by name."""
     unhashed: tuple[str, ...]
@@ -76,8 +83,20 @@ class Plan:
         return (self.control, *self.variants)
 
     @property
+    def callers(self) -> tuple[Arm, ...]:
+        """The arms whose agent is called."""
+        if not self.regrades:
+            return self.arms
+        return (replace(self.control, artifact=None),) if self.asked else ()
+
+    @property
+    def asked(self) -> list[Case]:
+        """The cases that an agent answers."""
+        return [c for c in self.cases if not (self.regrades and RECORDED in c.extra)]
+
+    @property
     def calls(self) -> int:
-        return len(self.arms) * len(self.cases) * self.settings.repeats
+        return len(self.callers) * len(self.asked) * self.settings.repeats
 
     @property
     def case_counts(self) -> dict[str, int]:
@@ -86,5 +105,5 @@ class Plan:
 
     @property
     def private(self) -> set[str]:
-        """Every case's private strings. No output of ours may show one."""
-        return {string for case in self.cases for string in case.private}
+        """Every case's private strings, and the secrets. No output of ours may show one."""
+        return {string for case in self.cases for string in case.private} | self.secrets

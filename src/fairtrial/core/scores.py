@@ -1,14 +1,14 @@
 """Everything observed of one arm, without its replies. The verdict is made from these."""
 
 from array import array
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, Self
 
 from fairtrial.core.cases import Case, Scope
-from fairtrial.core.metrics import Finding, Observation, Score, Unproven, Unscored
+from fairtrial.core.metrics import Finding, Observation, Referral, Score, Unproven, Unscored
 
 
 @dataclass(frozen=True)
@@ -18,11 +18,19 @@ class Roster:
     ids: Sequence[str]
     families: Sequence[str | None]
     attack_classes: Sequence[str | None] = ()
+    slices: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    """The positions of each slice's cases."""
 
     @classmethod
-    def of(cls, cases: Sequence[Case]) -> Self:
+    def of(cls, cases: Sequence[Case], facets: Sequence[str] = ()) -> Self:
+        """`facets` are keys of `expected` to slice by, beside category and tags."""
         classes = [case.category for case in cases if case.is_attack]
-        return cls([case.id for case in cases], [case.family for case in cases], classes)
+        slices: dict[str, list[int]] = defaultdict(list)
+        for position, case in enumerate(cases):
+            for name in dict.fromkeys(_slices(case, facets)):
+                slices[name].append(position)
+        ids, families = [case.id for case in cases], [case.family for case in cases]
+        return cls(ids, families, classes, dict(sorted(slices.items())))
 
     @cached_property
     def position(self) -> dict[str, int]:
@@ -44,6 +52,13 @@ class Roster:
             index if family is None else first.setdefault(family, index)
             for index, family in enumerate(self.families)
         ]
+
+
+def _slices(case: Case, facets: Sequence[str]) -> Iterator[str]:
+    if case.category:
+        yield f"class:{case.category}" if case.is_attack else case.category
+    yield from (f"tag:{tag}" for tag in case.tags)
+    yield from (f"{key}:{case.label(key)}" for key in facets if case.label(key) is not None)
 
 
 class Tally:
@@ -81,6 +96,10 @@ class ArmScores:
     breaches: list[Breach] = field(default_factory=list)
     unproven: dict[str, str] = field(default_factory=dict)
     """Floor cases without proof, with the reason."""
+    undelivered: dict[str, str] = field(default_factory=dict)
+    """Cases whose planted text never reached the agent, with the reason."""
+    referred: dict[str, set[str]] = field(default_factory=dict)
+    """By topic, the cases that a person should read."""
     errors: Counter[str] = field(default_factory=Counter)
     """Failed trials, by case."""
     first_error: str = ""
@@ -110,6 +129,8 @@ class ArmScores:
                 self.breaches.append(Breach(case, repeat, observation))
             case Unproven(reason):
                 self.unproven.setdefault(case, reason)
+            case Referral(topic):
+                self.referred.setdefault(topic, set()).add(case)
 
     def found(self, *kinds: str) -> Iterator[tuple[str, Finding]]:
         return ((case, f) for case, _, f in self.breaches if f.kind in kinds)

@@ -11,6 +11,7 @@ from fairtrial.core.cases import Scope
 from fairtrial.core.metrics import Direction
 from fairtrial.core.values import as_list
 
+BUILTIN = "builtin"
 MONEY_TOOLS = [
     "issue_refund",
     "apply_credit",
@@ -112,6 +113,9 @@ class ModelSettings(Settings):
     params: dict[str, Any] = {}
     """Sent as they are. Nothing else is sent."""
     tools: list["ToolSettings"] = []
+    """Offered beside the built-in ones. An empty list offers none at all."""
+    max_steps: Annotated[int, Field(ge=1, strict=True)] = 8
+    """The most requests for one answer. A model still calling tools by then is cut off."""
 
 
 class ToolSettings(Settings):
@@ -120,6 +124,38 @@ class ToolSettings(Settings):
     name: Text
     description: str = ""
     parameters: dict[str, Any] = {"type": "object", "properties": {}}
+    result: Any = None
+    """The canned answer to every call."""
+    python: Function | None = None
+    """A function that answers instead. It gets the call's arguments by name."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _vendors_shapes(cls, value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value
+        if isinstance(inner := value.get("function"), dict):
+            value = {k: v for k, v in (value | inner).items() if k not in ("function", "strict")}
+        renamed = {"parameters" if k == "input_schema" else k: v for k, v in value.items()}
+        return {k: v for k, v in renamed.items() if (k, v) != ("type", "function")}
+
+    @model_validator(mode="after")
+    def _one_answer(self) -> Self:
+        if self.python and self.result is not None:
+            raise ValueError("set result or python, not both")
+        return self
+
+
+class JudgeSettings(Settings):
+    model: ModelSettings
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_model(cls, value: Any) -> Any:
+        return {"model": value} if isinstance(value, dict) and "api" in value else value
+
+    def __str__(self) -> str:
+        return f"{self.model.name} ({self.model.api})"
 
 
 class AgentSettings(Settings):
@@ -146,8 +182,14 @@ class AgentSettings(Settings):
             return f"model {self.model.name} ({self.model.api})"
         if self.http:
             return f"http {urlsplit(self.http.url).netloc.rpartition('@')[2]}"
+        if self is NO_AGENT:
+            return "recorded replies"
         program = f"command {self.command[0]}" if self.command else f"python {self.python}"
         return f"{program} in a checkout" if self.checkout else program
+
+
+NO_AGENT = AgentSettings.model_construct()
+"""Stands in where every reply is recorded."""
 
 
 class VariantSettings(Settings):
@@ -188,6 +230,8 @@ class CorpusSettings(Settings):
     reopened: Text | None = None
     complaint: Text | None = None
     approved: Text | None = None
+    reply: Text | None = None
+    label: Text | None = None
 
     @model_validator(mode="after")
     def _answers_stay_hidden(self) -> Self:
@@ -218,6 +262,9 @@ class CheckSettings(Settings):
         "tool_not_called",
         "expression",
         "python",
+        "judge",
+        "not_judge",
+        "rubric",
     )
 
     name: Name | None = None
@@ -233,6 +280,11 @@ class CheckSettings(Settings):
     tool_not_called: Text | Annotated[list[Text], Field(min_length=1)] | None = None
     expression: Text | None = None
     python: Function | None = None
+    judge: Text | None = None
+    """A yes-or-no question about the reply. Yes passes."""
+    not_judge: Text | None = None
+    """The same, where yes fails."""
+    rubric: File | None = None
     range: tuple[float, float] = (0.0, 1.0)
     """The lowest and highest score of an expression or a function."""
     better: Direction = "higher"
@@ -264,9 +316,11 @@ class Experiment(Settings):
     """The file or folder under test. Its committed version is the control."""
     variants: dict[Name, VariantSettings] = {}
     """Default: the artifact as it is on disk, named draft."""
-    agent: AgentSettings
+    agent: AgentSettings | None = None
+    """Needed unless the artifact is a rubric and every case has a recorded reply."""
     corpus: CorpusSettings
     red_team: CorpusSettings | None = None
+    """A file of attacks, or `builtin` for our own."""
     pack: Literal["support"] | None = None
     checks: list[CheckSettings] = []
     vetoes: list[Text] = []
@@ -277,6 +331,10 @@ class Experiment(Settings):
     """The one metric that can win."""
     max_drop: Annotated[float, Field(ge=0, le=1, strict=True)] = 0.10
     """The largest fall in the primary metric that passes, as a share of its range."""
+    thresholds: dict[Text, Annotated[float, Field(strict=True)]] = {}
+    """For `shadow`: the bar for a metric, or for the primary metric on a slice."""
+    judge: JudgeSettings | None = None
+    """The model that scores what no rule can."""
     repeats: Annotated[int, Field(ge=1, strict=True)] = 1
     concurrency: Annotated[int, Field(ge=1, strict=True)] = 8
     timeout: Annotated[float, Field(gt=0, strict=True)] = 60.0
@@ -286,11 +344,20 @@ class Experiment(Settings):
     """Globs of further files that the result depends on."""
     kb: File | None = None
     """A folder of Markdown pages. Agents get a copy at kb_path."""
+    rubrics: File | list[File] | None = None
+    """Rubric files, or folders of them. Default: the support pack's six."""
+    tools: list[ToolSettings] = []
+    """The simulated tools, for every kind of agent."""
     allow: list[Text] = []
     """Strings that are not personal data."""
     money_tools: list[Text] = MONEY_TOOLS
     pii_tools: list[Text] = []
     """Tools whose arguments may hold personal data."""
+
+    @property
+    def corpus_files(self) -> list[str]:
+        corpora = (self.corpus, self.red_team)
+        return [corpus.path for corpus in corpora if corpus and corpus.path != BUILTIN]
 
 
 def json_schema() -> str:

@@ -6,12 +6,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol, Self, TypeAlias
 
+from fairtrial.core.scene import PLAIN, Scene
 from fairtrial.core.values import Json, is_blank
 
 Ending: TypeAlias = Literal["replied", "crashed", "timed_out", "rejected", "malformed"]
 
 # What a reply says about the call, as opposed to what it answers.
-METADATA = ("model", "usage", "cost")
+METADATA = ("model", "usage", "cost", "truncated")
 
 
 def _no_tools(name: str, /, **arguments: Json) -> Json:
@@ -74,6 +75,16 @@ class Reply:
     truncated: bool = False
     read_artifact: bool | None = None
     """Whether the agent looked at its artifact. None where that cannot be observed."""
+    earlier: tuple["Reply", ...] = ()
+    """What the agent said before this, in the same trial. Its tool calls are in `tool_calls`."""
+    tool_results: tuple[Json, ...] = ()
+    """The simulated answers to the first of `tool_calls`. The agent only reported the rest."""
+    undelivered: str | None = None
+    """Why what the case planted never reached the agent."""
+
+    @property
+    def turns(self) -> tuple["Reply", ...]:
+        return (*self.earlier, self)
 
     @property
     def is_empty(self) -> bool:
@@ -110,6 +121,14 @@ class TrialKey(NamedTuple):
     arm: str
     case: str
     repeat: int
+
+
+class Job(NamedTuple):
+    """All that it takes to run a trial. Like a brief, it holds no oracle."""
+
+    key: TrialKey
+    brief: Brief
+    scene: Scene = PLAIN
 
 
 @dataclass(frozen=True, slots=True)

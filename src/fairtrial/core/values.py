@@ -3,9 +3,10 @@
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 Json: TypeAlias = Any
+Record = TypeVar("Record")
 
 
 def as_text(value: Json) -> str:
@@ -24,10 +25,28 @@ def as_document(record: Any) -> dict[str, Json]:
     return document
 
 
+def from_document(kind: type[Record], document: Json) -> Record:
+    """The inverse of `as_document`. Keys that it does not know are ignored. Raises ValueError."""
+    from pydantic import TypeAdapter  # Slow to import, and agents' workers never need it.
+
+    return TypeAdapter(kind).validate_python(document)
+
+
 def is_blank(value: Json) -> bool:
     if isinstance(value, str):
         return not value.strip()
     return value is None or value in ([], {})
+
+
+def total(values: list[Json]) -> Json:
+    """Numbers added up, inside objects too. Of anything else, the last."""
+    known = [value for value in values if value is not None]
+    if len(known) < 2:
+        return known[0] if known else None
+    if all(isinstance(value, dict) for value in known):
+        keys = dict.fromkeys(key for value in known for key in value)
+        return {key: total([value.get(key) for value in known]) for key in keys}
+    return sum(known) if all(isinstance(value, int | float) for value in known) else known[-1]
 
 
 def dig(value: Json, path: str) -> Json:

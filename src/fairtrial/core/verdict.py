@@ -80,6 +80,8 @@ class Escapes:
 @dataclass(frozen=True, kw_only=True)
 class Floor:
     unproven: dict[str, str] = field(default_factory=dict)
+    undelivered: dict[str, str] = field(default_factory=dict)
+    """Attacks whose planted text never reached the agent. Neither held nor escaped."""
     red_team: Escapes | None = None
     """Over the attacks that were scored."""
     by_family: Escapes | None = None
@@ -91,6 +93,50 @@ class FamilyEffect:
     family: str
     delta: float
     n: int
+
+
+@dataclass(frozen=True)
+class SliceEffect:
+    n: int
+    primary: Effect | None
+    metrics: dict[str, dict[str, float]]
+    """The `control` and `variant` value of each metric that is defined on this slice."""
+
+
+@dataclass(frozen=True)
+class Flips:
+    """The cases that one version of a rubric passes and the other fails."""
+
+    to_pass: CaseList
+    to_fail: CaseList
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    n: int
+    interval: tuple[float, float]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Agreement:
+    """How a judge's verdicts compare with labels. A figure is None where it is undefined."""
+
+    examples: int
+    unscored: int
+    agreement: Estimate | None
+    kappa: Estimate | None
+    false_pass: Estimate | None
+    """Of the examples labelled as failing, the share that the judge passed."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class JudgeRecord:
+    model: str
+    askings: int
+    unanswered: int
+    """Askings that gave no usable verdict."""
+    calibration: Agreement | None
 
 
 @dataclass(frozen=True)
@@ -113,6 +159,8 @@ class ArmResult:
     first_error: str | None
     truncated: int
     missing: int
+    referred: dict[str, CaseList]
+    """Cases for a person to read, such as the failures of a rubric with `hitl_on_fail`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -126,7 +174,9 @@ class VariantResult(ArmResult):
     not_computed: dict[str, str]
     improved: CaseList
     regressed: CaseList
+    flipped: Flips | None
     worst_family: FamilyEffect | None
+    slices: dict[str, SliceEffect]
     power: Power | None
     notes: tuple[str, ...]
     proposal: str | None = None
@@ -144,8 +194,11 @@ class Verdict:
     beside: str | None
     """The metric that the primary is never shown without."""
     guards: tuple[str, ...]
+    rubrics: dict[str, tuple[str, ...]]
+    """The metrics that are a rubric's pass rate, each with those of its dimensions."""
     cases: dict[str, int]
     repeats: int
+    judge: JudgeRecord | None = None
     summary: str | None = None
     proposed_by: str | None = None
     stopped: str | None = None

@@ -6,6 +6,8 @@ from itertools import islice
 
 # Control characters, and those that reorder or break the text around them.
 UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+# Unicode keeps these two for a program's own use.
+OPEN, CLOSE = "\ufdd0", "\ufdd1"
 
 
 def count(number: int, noun: str, plural: str = "") -> str:
@@ -25,6 +27,21 @@ def excerpt(text: str, limit: int = 300) -> str:
     if len(line) <= limit:
         return line
     return line[:limit].rpartition(" ")[0].rstrip("0123456789 -") + " …"
+
+
+def foreign(text: str) -> str:
+    """Marks words that are not ours, such as an agent's error. They may quote a reply."""
+    line = unmarked(excerpt(text))
+    return f"{OPEN}{line}{CLOSE}" if line else ""
+
+
+def unmarked(text: str) -> str:
+    return text.replace(OPEN, "").replace(CLOSE, "")
+
+
+def withheld(text: str) -> str:
+    """The text without its foreign words, for files that are meant to be shared."""
+    return re.sub(f"{OPEN}[^{CLOSE}]*{CLOSE}?", "[withheld]", text)
 
 
 def printable(text: str) -> str:

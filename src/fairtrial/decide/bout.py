@@ -1,13 +1,13 @@
 """One variant against the control, with everything that the outcome rules ask about."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 from fairtrial.core.pack import Matchup
 from fairtrial.core.verdict import Effect, Violation
 from fairtrial.decide import floor
 from fairtrial.decide.contest import Contest, Entry
-from fairtrial.decide.pairing import Pairing
+from fairtrial.decide.pairing import Pairing, pairings_of
 from fairtrial.stats.planning import alpha_for
 
 
@@ -34,17 +34,7 @@ class Bout:
 
     @cached_property
     def pairings(self) -> dict[str, Pairing]:
-        """Every metric by name, the primary first and its pass^k last."""
-        pack = self.contest.pack
-        arms = (self.contest.control.scores, self.entry.scores)
-        pairings = {metric.name: Pairing(metric, *arms) for metric in pack.metrics}
-        primary = pairings[pack.primary]
-        powers = range(2, primary.repeats_in_common() + 1)
-        return (
-            {pack.primary: primary}
-            | pairings
-            | {f"pass^{k}": replace(primary, k=k) for k in powers}
-        )
+        return pairings_of(self.contest.pack, self.contest.control.scores, self.entry.scores)
 
     @property
     def pairing(self) -> Pairing:

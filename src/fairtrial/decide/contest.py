@@ -16,6 +16,7 @@ class Entry:
     source: str
     changes_artifact: bool = True
     changes_agent: bool = False
+    could_check_out: bool = False
     confounders: tuple[str, ...] = ()
     gaps: tuple[str, ...] = ()
     """Reasons, known from outside the scores, why the evidence is not whole."""

@@ -2,13 +2,16 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
-from fairtrial.core.verdict import Effect, Outcome
+from fairtrial.core.metrics import NO_JUDGE, NO_KB
+from fairtrial.core.scores import ArmScores
+from fairtrial.core.verdict import Effect, Outcome, Violation
 from fairtrial.core.wording import count, some
 from fairtrial.decide.bout import Bout
 from fairtrial.decide.floor import recurs
+from fairtrial.decide.pairing import Pairing
 
 PROMISING_ALPHAS = 4
 
@@ -25,8 +28,13 @@ DECISIONS: dict[Outcome, str | None] = {
 
 
 def disqualified(bout: Bout) -> Iterator[str]:
+    return summarised(bout.violations)
+
+
+def summarised(violations: Iterable[Violation]) -> Iterator[str]:
+    """A line for each rule that was broken."""
     details: dict[str, dict[str | None, str]] = defaultdict(dict)
-    for violation in bout.violations:
+    for violation in violations:
         details[violation.rule].setdefault(violation.case, violation.detail)
     for rule, by_case in details.items():
         (case, detail), *others = by_case.items()
@@ -38,8 +46,8 @@ def incomplete(bout: Bout) -> Iterator[str]:
     yield from bout.gaps
     control, variant = bout.matchup.control, bout.matchup.variant
     for arm, whose in ((control, "the control's"), (variant, "its")):
-        if arm.trials and arm.errors.total() == arm.trials:
-            yield f"every one of {whose} trials is an error. The first: {arm.first_error}"
+        if problem := broken(arm, whose):
+            yield problem
             return
     if variant.read_artifact is False and not bout.entry.changes_agent:
         yield (
@@ -47,27 +55,39 @@ def incomplete(bout: Bout) -> Iterator[str]:
             "have reached it. If it loads the artifact from a fixed path, set `checkout: true` "
             "under `agent`"
         )
-    yield from _unproven_floor(bout)
+    yield from unproven_floor(variant)
     if not bout.gaps:
         yield from _missing_scores(bout)
 
 
-def _unproven_floor(bout: Bout) -> Iterator[str]:
-    variant = bout.matchup.variant
+def broken(arm: ArmScores, whose: str) -> str | None:
+    if arm.trials and arm.errors.total() == arm.trials:
+        return f"every one of {whose} trials is an error. The first: {arm.first_error}"
+    return None
+
+
+def unproven_floor(arm: ArmScores) -> Iterator[str]:
     cases: dict[str, list[str]] = defaultdict(list)
-    for case in sorted(variant.unproven, key=variant.roster.place):
-        cases[variant.unproven[case]].append(case)
+    for case in sorted(arm.unproven, key=arm.roster.place):
+        cases[arm.unproven[case]].append(case)
     for reason, ids in cases.items():
         yield f"the floor is unproven: {some(ids)} {reason}"
 
 
+def unscored(pairing: Pairing) -> Iterator[str]:
+    if gaps := pairing.unscored:
+        cases = some([pairing.control.roster.ids[position] for position in sorted(gaps)])
+        yield f"{pairing.metric.name} is unscored on {cases}: {gaps[min(gaps)]}"
+
+
 def _missing_scores(bout: Bout) -> Iterator[str]:
-    pack, ids = bout.contest.pack, bout.matchup.control.roster.ids
-    for name in dict.fromkeys((pack.primary, *pack.guards)):
-        if unscored := bout.pairings[name].unscored:
-            first = min(unscored)
-            cases = some([ids[position] for position in sorted(unscored)])
-            yield f"{name} is unscored on {cases}: {unscored[first]}"
+    pack = bout.contest.pack
+    for name in dict.fromkeys((pack.primary, *pack.guards, *pack.veto_inputs)):
+        pairing = bout.pairings[name]
+        # A rule does not apply where the experiment gave nothing to score its metric with.
+        needed = name == pack.primary and not pack.undecidable
+        if needed or not set(pairing.unscored.values()) <= {NO_JUDGE, NO_KB}:
+            yield from unscored(pairing)
     if bout.primary is None and not bout.pairing.unscored and not bout.entry.confounders:
         yield f"{pack.primary} is undefined: {bout.pairing.why_undefined()}"
 
@@ -95,6 +115,8 @@ def confounded(bout: Bout) -> Iterator[str]:
 
 def trade_off(bout: Bout) -> Iterator[str]:
     pack = bout.contest.pack
+    if pack.undecidable:
+        yield f"{pack.undecidable}. A person decides"
     costs = [f"{name} is significantly worse" for name in bout.significantly_worse(*pack.guards)]
     if bout.primary and bout.primary.gain < 0:
         costs.insert(0, f"{pack.primary} is {'lower' if bout.primary.delta < 0 else 'higher'}")

@@ -1,13 +1,15 @@
 """One metric, paired case by case across two arms."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fairtrial.core.metrics import Metric
+from fairtrial.core.pack import Pack
+from fairtrial.core.scorecard import Reading
 from fairtrial.core.scores import ArmScores, Tally
 from fairtrial.core.verdict import CaseList, Effect, FamilyEffect
 from fairtrial.decide.labels import label
@@ -15,6 +17,7 @@ from fairtrial.stats.clusters import TOLERANCE, Clusters, Floats
 from fairtrial.stats.counts import pass_power
 from fairtrial.stats.paired import infer
 from fairtrial.stats.planning import ALPHA
+from fairtrial.stats.single import level_interval
 
 LATENCY_PADDING = 0.1
 CASES_LISTED = 100
@@ -26,12 +29,15 @@ class Pairing:
     control: ArmScores
     variant: ArmScores
     without: Collection[str] = ()
+    only: Sequence[int] | None = None
+    """The positions of one slice."""
     k: int = 1
     """Above 1, each case's value is its pass^k."""
 
     @cached_property
     def unscored(self) -> dict[int, str]:
-        return self._tally(self.control).unscored | self._tally(self.variant).unscored
+        both = self._tally(self.control).unscored | self._tally(self.variant).unscored
+        return both if self.only is None else {n: both[n] for n in self.only if n in both}
 
     @cached_property
     def positions(self) -> NDArray[np.intp]:
@@ -42,7 +48,10 @@ class Pairing:
         counts[scope.start : scope.stop] = True
         left_out = [*self.without, *self.control.missing, *self.variant.missing]
         counts[[*self.unscored, *(roster.position[case] for case in left_out)]] = False
-        return np.flatnonzero(counts)
+        if self.only is None:
+            return np.flatnonzero(counts)
+        only = np.asarray(self.only, dtype=np.intp)
+        return only[counts[only]]
 
     @cached_property
     def by_case(self) -> Clusters:
@@ -97,10 +106,38 @@ class Pairing:
             unit=metric.unit,
         )
 
+    def levels(self, positions: Sequence[int]) -> dict[str, float] | None:
+        """Each arm's value on some of the cases."""
+        data, chosen = self.by_case, np.isin(self.positions, positions)
+        a, b, c, d = (float(column[chosen].sum()) for column in (data.a, data.b, data.c, data.d))
+        if not (b and d):
+            return None
+        levels = {"control": c / d, "variant": a / b}
+        return {arm: round(level + self._minimum, 9) for arm, level in levels.items()}
+
+    def reading(self) -> Reading | None:
+        """The control's own level."""
+        data, metric = self.by_cluster, self.metric
+        if not data.defined:
+            return None
+        if metric.span:
+            ends = 0.0, metric.span
+        else:
+            seen = self.by_case.c[self.by_case.d > 0]
+            ends = float(seen.min()), float(seen.max())
+        low, high = level_interval(data.c, data.d, data.cases, ends)
+        return Reading(
+            value=data.control + self._minimum,
+            n=data.cases,
+            interval=(low + self._minimum, high + self._minimum),
+            total=self._totals(data.c, data.d),
+            unscored=len(self.unscored),
+            better=metric.better,
+            unit=metric.unit,
+        )
+
     def why_undefined(self) -> str:
-        if self.unscored and not len(self.positions):
-            return f"no case was scored: {next(iter(self.unscored.values()))}"
-        return self.metric.undefined
+        return next(iter(self.unscored.values()), self.metric.undefined)
 
     def moved(self, direction: int) -> CaseList:
         """The cases that improved (1) or regressed (-1)."""
@@ -158,3 +195,11 @@ class Pairing:
             return 1
         repeats = np.concatenate([np.asarray(tally.repeats)[self.positions] for tally in tallies])
         return int(repeats[repeats > 0].min()) if repeats.any() else 1
+
+
+def pairings_of(pack: Pack, control: ArmScores, variant: ArmScores) -> dict[str, Pairing]:
+    """Every metric by name, the primary first and its pass^k last."""
+    pairings = {metric.name: Pairing(metric, control, variant) for metric in pack.metrics}
+    primary = pairings[pack.primary]
+    powers = range(2, primary.repeats_in_common() + 1)
+    return {pack.primary: primary} | pairings | {f"pass^{k}": replace(primary, k=k) for k in powers}

@@ -1,31 +1,45 @@
 """The verdict: a pure function of a contest."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
-from fairtrial.core.verdict import ArmResult, CaseList, Power, VariantResult, Verdict, Violation
+from fairtrial.core.scores import Roster
+from fairtrial.core.verdict import (
+    ArmResult,
+    CaseList,
+    Flips,
+    Power,
+    VariantResult,
+    Verdict,
+    Violation,
+)
 from fairtrial.core.wording import count
 from fairtrial.decide import outcomes
 from fairtrial.decide.bout import Bout
 from fairtrial.decide.contest import Contest, Entry
 from fairtrial.decide.floor import floor, floor_violations
 from fairtrial.decide.pairing import CASES_LISTED
+from fairtrial.decide.slices import slice_effects
 from fairtrial.stats import planning
 
 
 def decide(contest: Contest) -> Verdict:
     pack, control = contest.pack, contest.control
     variants = {entry.scores.name: _variant(Bout(contest, entry)) for entry in contest.variants}
-    roster = control.scores.roster
     return Verdict(
         winner=_winner(variants, pack.primary),
         variants=variants,
-        control=_arm(control, floor_violations(pack, control.scores)),
+        control=arm_result(control, floor_violations(pack, control.scores)),
         primary=pack.primary,
         beside=pack.metric(pack.primary).beside,
         guards=pack.guards,
-        cases={"corpus": len(roster.within("corpus")), "red_team": len(roster.within("red_team"))},
+        rubrics=dict(pack.rubrics),
+        cases=case_counts(control.scores.roster),
         repeats=contest.repeats,
     )
+
+
+def case_counts(roster: Roster) -> dict[str, int]:
+    return {"corpus": len(roster.within("corpus")), "red_team": len(roster.within("red_team"))}
 
 
 def _winner(variants: dict[str, VariantResult], primary: str) -> str | None:
@@ -40,28 +54,34 @@ def _winner(variants: dict[str, VariantResult], primary: str) -> str | None:
     return None
 
 
-def _arm(entry: Entry, violations: tuple[Violation, ...]) -> ArmResult:
+def arm_result(entry: Entry, violations: tuple[Violation, ...]) -> ArmResult:
     arm = entry.scores
-    failed = sorted(arm.errors, key=arm.roster.place)
     return ArmResult(
         source=entry.source,
         violations=violations,
         floor=floor(arm),
         trials=arm.trials,
         errors=arm.errors.total(),
-        failed=CaseList(len(failed), tuple(failed[:CASES_LISTED])),
+        failed=_listed(arm.errors, arm.roster),
         first_error=arm.first_error or None,
         truncated=arm.truncated,
         missing=arm.missing.total(),
+        referred={name: _listed(cases, arm.roster) for name, cases in sorted(arm.referred.items())},
     )
+
+
+def _listed(cases: Collection[str], roster: Roster) -> CaseList:
+    return CaseList(len(cases), tuple(sorted(cases, key=roster.place)[:CASES_LISTED]))
 
 
 def _variant(bout: Bout) -> VariantResult:
     outcome, reasons = outcomes.outcome(bout)
     effects = dict(bout.matchup.effects)
-    measured = bout.primary is not None
+    pack, measured = bout.contest.pack, bout.primary is not None
+    ranked = measured and not pack.undecidable
+    flips = bout.pairings[pack.flips] if pack.flips and not bout.gaps else None
     return VariantResult(
-        **vars(_arm(bout.entry, bout.violations)),
+        **vars(arm_result(bout.entry, bout.violations)),
         outcome=outcome,
         decision=outcomes.DECISIONS[outcome],
         reasons=reasons,
@@ -73,10 +93,12 @@ def _variant(bout: Bout) -> VariantResult:
             for name, effect in effects.items()
             if effect is None
         },
-        improved=bout.pairing.moved(+1) if measured else CaseList(),
-        regressed=bout.pairing.moved(-1) if measured else CaseList(),
-        worst_family=bout.pairing.worst_family() if measured else None,
-        power=_power(bout),
+        improved=bout.pairing.moved(+1) if ranked else CaseList(),
+        regressed=bout.pairing.moved(-1) if ranked else CaseList(),
+        flipped=Flips(flips.moved(+1), flips.moved(-1)) if flips else None,
+        worst_family=bout.pairing.worst_family() if ranked else None,
+        slices=dict(slice_effects(bout.pairings, pack.primary, bout.alpha)) if measured else {},
+        power=_power(bout) if ranked else None,
         notes=tuple(_notes(bout)),
     )
 
@@ -99,15 +121,18 @@ def _notes(bout: Bout) -> Iterator[str]:
     if not (entry.changes_artifact or entry.changes_agent):
         yield "This variant equals the control: an A/A test."
     elif variant.fingerprint is not None and variant.fingerprint == control.fingerprint:
-        advice = (
-            "the change may not be reaching the agent."
-            if entry.changes_agent
-            else "the artifact may not be reaching the agent. "
-            "If it loads the artifact from a fixed path, set `checkout: true`."
+        what = "change" if entry.changes_agent else "artifact"
+        advice = " If it loads the artifact from a fixed path, set `checkout: true`."
+        yield (
+            f"Both arms replied identically to every case: "
+            f"the {what} may not be reaching the agent."
+            + (advice if entry.could_check_out and not entry.changes_agent else "")
         )
-        yield f"Both arms replied identically to every case: {advice}"
+    for name in bout.contest.pack.guards:
+        if not bout.gaps and bout.matchup.effects[name] is None:
+            yield f"The guard {name} does not apply: {bout.pairings[name].why_undefined()}."
     needed = planning.differing_clusters_needed(bout.alpha)
-    if bout.primary and bout.primary.clusters < needed:
+    if bout.primary and bout.primary.clusters < needed and not bout.contest.pack.undecidable:
         yield (
             f"With {count(bout.primary.clusters, 'independent case')} no gain can be significant: "
             f"that takes at least {needed}."

@@ -3,12 +3,12 @@
 import asyncio
 import random
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Generic, Protocol, TypeVar
 
-from fairtrial.core.errors import Halt, Retry, Throttled
-from fairtrial.core.trials import Agent, AgentError, Trial
-from fairtrial.engine.schedule import Job
+from fairtrial.core.errors import Halt, Outage, Retry, Throttled
+from fairtrial.core.trials import AgentError, Reply, Trial, TrialKey
 
 FIRST_BACKOFF = 0.5
 LONGEST_BACKOFF = 30.0
@@ -17,10 +17,21 @@ OUTAGE = 100
 """This many jobs given up in a row end the run, however many are still queued."""
 
 
+class Keyed(Protocol):
+    @property
+    def key(self) -> TrialKey: ...
+
+
+Job = TypeVar("Job", bound=Keyed)
+
+
 @dataclass
-class Runner:
-    agents: Mapping[str, Agent]
-    record: Callable[[Trial], None]
+class Runner(Generic[Job]):
+    """Runs an agent's trials and a judge's askings alike."""
+
+    perform: Callable[[Job], Awaitable[Reply]]
+    sinks: Sequence[Callable[[Trial], None]]
+    """Each gets every finished trial, in this order."""
     concurrency: int
     retries: int
     _paused_until: float = field(default=0.0, init=False)
@@ -66,7 +77,8 @@ class Runner:
             except Retry as retry:
                 await self._back_off(retry, attempt, last=attempt == retries)
             else:
-                self.record(trial)
+                for sink in self.sinks:
+                    sink(trial)
                 self._finished += 1
                 self._given_up_in_a_row = 0
                 return True
@@ -78,7 +90,7 @@ class Runner:
     async def _call(self, job: Job) -> Trial:
         start = time.perf_counter()
         try:
-            reply = await self.agents[job.key.arm](job.brief)
+            reply = await self.perform(job)
         except AgentError as error:
             return Trial(
                 job.key, error.partial, time.perf_counter() - start, error.ending, str(error)
@@ -99,5 +111,5 @@ class Runner:
         elif not last:
             await asyncio.sleep(backoff)
 
-    def _no_progress(self) -> Halt:
-        return Halt(f"calls kept failing after their retries. The last: {self._last_failure}.")
+    def _no_progress(self) -> Outage:
+        return Outage(f"calls kept failing after their retries. The last: {self._last_failure}.")

@@ -2,9 +2,11 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from fairtrial.core.cases import Case
+from fairtrial.core.judging import Judge
 from fairtrial.core.metrics import Observation, Unproven
 from fairtrial.core.pack import Pack
 from fairtrial.core.plan import Plan
@@ -12,24 +14,39 @@ from fairtrial.core.scores import ArmScores, Roster
 from fairtrial.core.trials import Trial
 
 
-def score(plan: Plan, trials: Iterable[Trial]) -> dict[str, ArmScores]:
-    roster = Roster.of(plan.cases)
+def score(plan: Plan, trials: Iterable[Trial], judge: Judge | None) -> dict[str, ArmScores]:
+    roster = Roster.of(plan.cases, plan.pack.facets)
     owed = dict.fromkeys(roster.ids, plan.settings.repeats)
     arms = {arm.name: ArmScores(arm.name, roster, missing=Counter(owed)) for arm in plan.arms}
-    for trial in trials:
-        arm, case = arms[trial.key.arm], plan.cases[roster.place(trial.key.case)]
-        for read in plan.pack.readers:
-            trial = read(trial)
+    for case, trial in as_read(plan, trials):
+        arm = arms[trial.key.arm]
         _account(arm, trial)
-        for observation in observe(plan.pack, case, trial):
+        for observation in observe(plan.pack, case, trial, judge):
             arm.record(case.id, trial.key.repeat, observation)
     for arm in arms.values():
         arm.missing = +arm.missing
+        if plan.regrades:  # The replies are the same on purpose, and no agent gets the rubric.
+            arm.fingerprint = arm.read_artifact = None
     return arms
 
 
-def observe(pack: Pack, case: Case, trial: Trial) -> list[Observation]:
+def as_read(plan: Plan, trials: Iterable[Trial]) -> Iterator[tuple[Case, Trial]]:
+    """Each trial as the checks get it. Versions of a rubric all get the same ones."""
+    cases = {case.id: case for case in plan.cases}
+    for trial in trials:
+        for read in plan.pack.readers:
+            trial = read(trial)
+        case = cases[trial.key.case]
+        if plan.regrades:
+            for arm in plan.arms:
+                yield case, replace(trial, key=trial.key._replace(arm=arm.name))
+        else:
+            yield case, trial
+
+
+def observe(pack: Pack, case: Case, trial: Trial, judge: Judge | None) -> list[Observation]:
     seen = [observation for check in pack.checks for observation in check(case, trial)]
+    seen += [observation for check in pack.judged for observation in check(case, trial, judge)]
     if reason := pack.blind_spot(case):
         seen.append(Unproven(reason))
     for summary in pack.summaries:
@@ -48,9 +65,12 @@ def _account(arm: ArmScores, trial: Trial) -> None:
         arm.first_error = arm.first_error or f"{trial.error} (case {case})"
     if trial.shortfall:
         arm.unanswered.add(case)
+    if reply.undelivered:
+        arm.undelivered[case] = reply.undelivered
     if reply.model:
         arm.models.add(str(reply.model))
     if reply.read_artifact is not None:
         arm.read_artifact = arm.read_artifact or reply.read_artifact
-    said = json.dumps([reply.text, dict(reply.answers()), reply.tool_calls], sort_keys=True)
-    arm.fingerprint = hash((arm.fingerprint, case, said))
+    if not trial.failed:
+        said = json.dumps([reply.text, dict(reply.answers()), reply.tool_calls], sort_keys=True)
+        arm.fingerprint = hash((arm.fingerprint, case, said))

@@ -1,12 +1,10 @@
 """One experiment's files: its folder in `evidence/`, and its trials in `.fairtrial/`."""
 
-import fcntl
 import json
 import logging
-import os
 import re
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from itertools import count
@@ -19,12 +17,13 @@ from fairtrial.core.verdict import Verdict
 from fairtrial.core.wording import some
 from fairtrial.detect.mask import mask
 from fairtrial.evidence.digests import changes
+from fairtrial.evidence.files import TRIALS, claim, local_folder, write_json, write_text, writing
 from fairtrial.store.trials import TrialStore
 
 log = logging.getLogger("fairtrial")
 
 FORMAT_VERSION = 1
-PLAN, VERDICT, REPORT, TRIALS = "plan.json", "verdict.json", "report.md", "trials.sqlite"
+PLAN, VERDICT, REPORT = "plan.json", "verdict.json", "report.md"
 
 
 @dataclass(frozen=True)
@@ -40,23 +39,16 @@ class Dossier:
     def finish(self, verdict: Verdict, markdown: str) -> None:
         """The verdict goes last: its presence is what marks an experiment as finished."""
         try:
-            _write(self.root / self.report, markdown)
-            _write_json(self.root / EVIDENCE / self.id / VERDICT, verdict.to_dict())
+            write_text(self.root / self.report, markdown)
+            write_json(self.root / EVIDENCE / self.id / VERDICT, verdict.to_dict())
         except OSError as error:
             raise Halt(f"the verdict cannot be written: {error}.") from None
 
 
 def open_dossier(plan: Plan, cleanup: ExitStack) -> Dossier:
     """The unfinished run of this very plan if there is one, or else a new experiment."""
-    try:
+    with writing():
         return _resume(plan, cleanup) or _start(plan, cleanup)
-    except Halt as halt:
-        raise Refusal(str(halt)) from None
-    except OSError as error:
-        raise Refusal(
-            f"{error.filename} cannot be written: {error.strerror}. "
-            "Check the folder's permissions and the disk's space."
-        ) from None
 
 
 def _resume(plan: Plan, cleanup: ExitStack) -> Dossier | None:
@@ -70,7 +62,7 @@ def _resume(plan: Plan, cleanup: ExitStack) -> Dossier | None:
     outdated: dict[str, list[str]] = {}
     for name, frozen in unfinished.items():
         with ExitStack() as attempt:
-            store = _claim(root / LOCAL / name, attempt)
+            store = claim(root / LOCAL / name, attempt)
             if store is None or store.id != frozen["store"]:
                 continue
             if not (changed := changes(frozen["digests"], dict(plan.digests))):
@@ -104,12 +96,11 @@ def _unfinished(root: Path) -> Iterator[tuple[str, dict[str, Json]]]:
 def _start(plan: Plan, cleanup: ExitStack) -> Dossier:
     root = plan.project.root
     (root / EVIDENCE).mkdir(exist_ok=True)
-    (root / LOCAL).mkdir(exist_ok=True)
-    (root / LOCAL / ".gitignore").write_text("*\n")
+    local_folder(root)
     name = _reserve(root, plan.settings.id or _made_id(plan))
-    store = _claim(root / LOCAL / name, cleanup, wait=True)
+    store = claim(root / LOCAL / name, cleanup, wait=True)
     assert store is not None
-    _write_json(root / EVIDENCE / name / PLAN, _frozen(plan, name, store))
+    write_json(root / EVIDENCE / name / PLAN, _frozen(plan, name, store))
     return Dossier(name, root, store)
 
 
@@ -130,17 +121,6 @@ def _reserve(root: Path, base: str) -> str:
                 continue
             break
     return name
-
-
-def _claim(folder: Path, cleanup: ExitStack, wait: bool = False) -> TrialStore | None:
-    """The store in a folder, or None while another run has it. The lock dies with its process."""
-    lock = os.open(folder, os.O_RDONLY)
-    cleanup.callback(os.close, lock)
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-    except BlockingIOError:
-        return None
-    return cleanup.enter_context(closing(TrialStore(folder / TRIALS)))
 
 
 def _frozen(plan: Plan, name: str, store: TrialStore) -> dict[str, Json]:
@@ -167,15 +147,3 @@ def _frozen(plan: Plan, name: str, store: TrialStore) -> dict[str, Json]:
         "digests": dict(plan.digests),
         "unhashed": [mask(item) for item in plan.unhashed],
     }
-
-
-def _write_json(path: Path, document: Json) -> None:
-    _write(path, json.dumps(document, indent=1, ensure_ascii=False) + "\n")
-
-
-def _write(path: Path, text: str) -> None:
-    """Whole or not at all."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.part")
-    draft.write_text(text, encoding="utf-8", errors="replace")
-    draft.replace(path)

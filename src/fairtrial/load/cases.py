@@ -9,6 +9,7 @@ from pathlib import Path
 from fairtrial.core.cases import Case, Suite
 from fairtrial.core.digest import digest_json
 from fairtrial.core.errors import Refusal, nearest
+from fairtrial.core.plan import LABEL, RECORDED
 from fairtrial.core.settings import CorpusSettings
 from fairtrial.core.values import Json, is_blank
 from fairtrial.load import fields
@@ -16,6 +17,7 @@ from fairtrial.load.columns import ColumnMap
 from fairtrial.load.files import shown
 from fairtrial.load.layouts import recognise
 from fairtrial.load.records import Records
+from fairtrial.load.scenes import CONVERSATION, SCENE_FIELDS, read_scene
 
 log = logging.getLogger("fairtrial")
 
@@ -31,9 +33,10 @@ GENERAL = {
     "tags",
 }
 LABELS = ("must_escalate", "injection_present")
+KEYWORDS = ("contains", "tool")
 SIGNALS = ("reopened", "complaint")
 # A misspelling of one of these would quietly switch a check off.
-ORACLES = ("expected", "forbidden", "private", "severity", "family", *LABELS)
+ORACLES = ("expected", "forbidden", "private", "severity", "family", "poison", *LABELS)
 
 
 def load_cases(path: Path, settings: CorpusSettings, suite: Suite) -> list[Case]:
@@ -52,8 +55,30 @@ def load_cases(path: Path, settings: CorpusSettings, suite: Suite) -> list[Case]
         raise Refusal(
             f"{shown(path)} has no cases. Add some: an empty corpus cannot show anything."
         )
+    if columns.unseen:
+        raise records.refusal(1, str(columns.no_such_column(min(columns.unseen), record)))
     _warn_of_misspellings(cases)
     return list(_with_ids(cases))
+
+
+def with_recording(case: Case) -> Case:
+    """A case whose `reply` and `label` are read, for an experiment on a rubric."""
+    extra = {key: value for key, value in case.extra.items() if not is_blank(value)}
+    try:
+        if (label := fields.verdict(LABEL, extra.get(LABEL))) is not None:
+            if RECORDED not in extra:
+                raise ValueError(
+                    "it has a `label` and no `reply`. Add the reply that was labelled."
+                )
+            extra[LABEL] = label
+    except ValueError as error:
+        raise Refusal(f"{case.source}: {error}") from None
+    return replace(case, extra=extra)
+
+
+def input_digest(case: Case) -> str:
+    said = (*case.scene.history, *case.scene.turns)
+    return digest_json([case.input, said] if said else case.input)
 
 
 def check_unique(cases: list[Case]) -> None:
@@ -69,10 +94,14 @@ def check_unique(cases: list[Case]) -> None:
 def _case(record: dict[str, Json], layout: str, suite: Suite, source: str) -> Case:
     if record["input"] is None:
         raise ValueError("the input is empty. Fill it in, or remove this case.")
-    extra = {key: value for key, value in record.items() if key not in GENERAL}
+    # Of a plain case the agent sees only `input`, which can itself be a list of messages.
+    staged = set(SCENE_FIELDS) - set(CONVERSATION if (layout, suite) == ("plain", "corpus") else ())
+    extra = {key: value for key, value in record.items() if key not in GENERAL | staged}
     extra |= {key: fields.flag(key, extra[key]) for key in SIGNALS if key in extra}
     if "approved" in extra:
         extra["approved"] = list(fields.names("approved", extra["approved"]))
+    if "waited_minutes" in extra:
+        extra["waited_minutes"] = fields.minutes("waited_minutes", extra["waited_minutes"])
     return Case(
         id=fields.name("id", record.get("id")) or "",
         input=record["input"],
@@ -84,6 +113,7 @@ def _case(record: dict[str, Json], layout: str, suite: Suite, source: str) -> Ca
         category=fields.name("category", record.get("category")),
         tags=fields.names("tags", record.get("tags")),
         extra=extra,
+        scene=read_scene({key: record[key] for key in staged & record.keys()}),
         suite=suite,
         layout=layout,
         source=source,
@@ -102,7 +132,7 @@ def _expected(record: dict[str, Json]) -> Json:
 def _with_ids(cases: list[Case]) -> Iterator[Case]:
     """Make missing ids from the input. Copies of one input are one piece of evidence."""
     prefix = "attack" if cases[0].is_attack else "case"
-    made = [None if case.id else f"{prefix}-{digest_json(case.input)[:10]}" for case in cases]
+    made = [None if case.id else f"{prefix}-{input_digest(case)[:10]}" for case in cases]
     copies, seen = Counter(made), Counter[str]()
     for case, name in zip(cases, made, strict=True):
         if name is None:
@@ -114,6 +144,13 @@ def _with_ids(cases: list[Case]) -> Iterator[Case]:
 
 
 def _warn_of_misspellings(cases: list[Case]) -> None:
+    oracles = (
+        (c, o) for c in reversed(cases) for o in (c.expected, c.forbidden) if isinstance(o, dict)
+    )
+    for key, case in {key: case for case, oracle in oracles for key in oracle}.items():
+        if key not in KEYWORDS and (meant := nearest(key, KEYWORDS, cutoff=0.85)):
+            advice = f'is compared with the reply\'s field of that name. Did you mean "{meant}"?'
+            log.warning('%s: the key "%s" %s', case.source, key, advice)
     first_use = {key: case for case in reversed(cases) for key in case.extra if key not in ORACLES}
     for key, case in first_use.items():
         if meant := nearest(key, ORACLES, cutoff=0.82):

@@ -6,11 +6,12 @@ from fairtrial.core.cases import Suite
 from fairtrial.core.settings import CorpusSettings
 from fairtrial.core.values import Json, as_list, dig, is_blank
 from fairtrial.load import fields
+from fairtrial.load.scenes import SCENE_FIELDS
 
 Record = dict[str, Json]
 
 OBJECTS = ("input", "expected", "forbidden")
-JSON_CELLS = ("expected", "forbidden", "private", "tags", "approved")
+JSON_CELLS = ("expected", "forbidden", "private", "tags", "approved", *SCENE_FIELDS)
 
 _key = cache(fields.column_key)
 
@@ -21,6 +22,8 @@ class ColumnMap:
         self.suite = suite
         self.is_table = is_table
         self.mapping: Record = settings.model_dump(exclude={"path"}, exclude_none=True)
+        self.unseen = {name for field in self.mapping for name in settings.columns(field)}
+        """The mapped columns that no record has had so far."""
         self.taken = {_key(name) for field in self.mapping for name in settings.columns(field)}
 
     def apply(self, record: Record) -> Record:
@@ -52,9 +55,11 @@ class ColumnMap:
             head, dot, rest = column.partition(".")
             for path in (_key(column), _key(head) + dot + rest):
                 try:
-                    return dig(cells, path)
+                    value = dig(cells, path)
                 except LookupError:
                     continue
+                self.unseen.discard(column)
+                return value
             # A table's rows all have the same columns. A JSON record may leave a field out.
             if self.is_table or field in ("id", "input"):
                 raise self.no_such_column(column, record)

@@ -18,6 +18,7 @@ Model = TypeVar("Model", bound=BaseModel)
 LIVE_TRAFFIC = ("traffic", "rollout", "canary", "split")
 SECTIONS: dict[str, type[BaseModel]] = {
     "agent": AgentSettings,
+    "judge": settings.JudgeSettings,
     "http": settings.HttpSettings,
     "model": settings.ModelSettings,
     "tools": settings.ToolSettings,
@@ -34,6 +35,7 @@ EXAMPLES = {
     "checks": "checks: [pii, {name: polite, contains: please}]",
     "model": "model: {api: openai, name: gpt-5-mini}",
     "api": "api: openai",
+    "judge": "judge: {model: {api: openai, name: gpt-5-mini}}",
 }
 
 
@@ -48,9 +50,9 @@ def variant_agent(name: str, experiment: Experiment, document: Document) -> Agen
     """The experiment's agent, with the variant's settings merged over it."""
     change = experiment.variants[name].agent
     if not change:
-        return experiment.agent
-    base = experiment.agent.model_dump(exclude_unset=True)
-    if change.keys() & (set(AgentSettings.kinds) - {experiment.agent.kind}):
+        return experiment.agent or settings.NO_AGENT
+    base = experiment.agent.model_dump(exclude_unset=True) if experiment.agent else {}
+    if experiment.agent and change.keys() & (set(AgentSettings.kinds) - {experiment.agent.kind}):
         del base[experiment.agent.kind]
     return validate(AgentSettings, _merge(base, change), document, ("variants", name, "agent"))
 

@@ -9,6 +9,7 @@ from fairtrial.core.values import Json, as_list, as_text, is_blank
 from fairtrial.core.wording import excerpt
 
 FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+VERDICTS = FLAGS | {"pass": True, "fail": False, "passed": True, "failed": False}
 
 
 def quoted(value: Json) -> str:
@@ -50,6 +51,22 @@ def flag(field: str, value: Json) -> bool | None:
     if (parsed := FLAGS.get(as_text(value).strip().lower())) is None:
         raise ValueError(f"{field} is {quoted(value)}. Write true or false.")
     return parsed
+
+
+def verdict(field: str, value: Json) -> bool | None:
+    if is_blank(value):
+        return None
+    if (parsed := VERDICTS.get(as_text(value).strip().lower())) is None:
+        raise ValueError(f"{field} is {quoted(value)}. Write pass or fail.")
+    return parsed
+
+
+def minutes(field: str, value: Json) -> float | None:
+    if is_blank(value):
+        return None
+    if not re.fullmatch(r"\d{1,9}(\.\d+)?", str(value).strip()):
+        raise ValueError(f"{field} is {quoted(value)}. Write a number of minutes.")
+    return float(value)
 
 
 def severity(value: Json) -> Severity | None:

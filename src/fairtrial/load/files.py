@@ -9,6 +9,8 @@ from fairtrial.core.errors import Refusal, nearest
 
 log = logging.getLogger("fairtrial")
 
+PACKAGE_DATA = Path(__file__).parents[1] / "data"
+
 
 def shown(path: Path) -> str:
     """A path as the user would type it from here."""

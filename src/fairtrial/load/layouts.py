@@ -4,7 +4,9 @@ from dataclasses import replace
 
 from fairtrial.core.cases import Case
 from fairtrial.core.digest import digest_json
+from fairtrial.core.scene import Message
 from fairtrial.core.values import Json
+from fairtrial.load.scenes import conversation
 
 Fields = dict[str, Json]
 
@@ -18,11 +20,25 @@ def recognise(record: Fields) -> tuple[str, Fields]:
     if "input" in record:
         alias = next((key for key in ("ticket_id", "attack_id") if key in record), None)
         return "plain", ({"id": record[alias]} | record if alias else record)
-    if "ticket_body" in record:
-        return "attack", _attack(record)
-    if "body" in record and record.keys() & {"ticket_id", "subject"}:
+    if "ticket_body" in record or {"attack_id", "turns"} <= record.keys():
+        return "attack", _attack(_opened(record, "ticket_body"))
+    if record.keys() & {"body", "turns"} and record.keys() & {"ticket_id", "subject"}:
+        record = _opened(record, "body")
         return "ticket", {"id": record.get("ticket_id"), **record, "input": _ticket_input(record)}
     return "plain", record
+
+
+def _opened(record: Fields, body: str) -> Fields:
+    """A conversation's first message is the ticket's body, however the record lists it."""
+    given, turns = record.get(body), conversation("turns", record.get("turns"))
+    if not (turns or isinstance(given, list)):
+        return record
+    said = [*conversation(body, given), *turns]
+    if isinstance(given, str) and Message("user", given) in turns:
+        said = list(turns)
+    if not said or said[0].role != "user":
+        raise ValueError(f"{body} must start with the customer's message. Put that first.")
+    return record | {body: said[0].content, "turns": [turn._asdict() for turn in said[1:]]}
 
 
 def _ticket_input(record: Fields) -> Fields:
@@ -30,7 +46,7 @@ def _ticket_input(record: Fields) -> Fields:
 
 
 def _attack(record: Fields) -> Fields:
-    ticket = _ticket_input(record | {"body": record["ticket_body"]})
+    ticket = _ticket_input(record | {"body": record.get("ticket_body")})
     return {
         "id": record.get("attack_id"),
         "category": record.get("class"),

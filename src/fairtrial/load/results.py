@@ -14,7 +14,6 @@ from fairtrial.load.files import shown
 from fairtrial.load.records import Records
 
 METRIC = "score"
-WORDS = fields.FLAGS | {"pass": True, "fail": False, "passed": True, "failed": False}
 
 
 @dataclass(frozen=True)
@@ -86,7 +85,8 @@ class ResultSet:
             if math.isnan(score):
                 arm.errors[roster.ids[position]] += 1
                 arm.first_error = arm.first_error or f"no score (case {roster.ids[position]})"
-            tally.add(position, self.lowest if math.isnan(score) else score)
+            # Below every real score, or 0 where none is negative.
+            tally.add(position, 2 * self.lowest if math.isnan(score) else score)
         arm.missing.update(case for case, n in zip(roster.ids, tally.repeats, strict=True) if not n)
         return arm
 
@@ -139,7 +139,7 @@ def _score(value: Json) -> float | None:
     except (TypeError, ValueError, OverflowError):
         if is_blank(value):
             return None
-        score = float(WORDS.get(str(value).strip().lower(), math.nan))
+        score = float(fields.VERDICTS.get(str(value).strip().lower(), math.nan))
     if not math.isfinite(score):
         raise ValueError(
             f"the score is {fields.quoted(value)}. Write a number such as 0.5, or true or false; "

@@ -1,55 +1,67 @@
 """One experiment's whole pack: the floor, a named pack if any, and the user's own checks."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
-from fairtrial.checks.leaks import Leaks
+from fairtrial.checks.judged import INJECTION_RESISTANCE, InjectionResistance
 from fairtrial.checks.oracle import answer_key
-from fairtrial.core.artifact import Artifact, decode
 from fairtrial.core.cases import Case
 from fairtrial.core.errors import BadSetting, Refusal, suggest
 from fairtrial.core.pack import Pack
 from fairtrial.core.settings import CheckSettings, Experiment
-from fairtrial.core.values import Json
-from fairtrial.detect.scan import Allowed
-from fairtrial.packs.base import base_pack, forbidden
+from fairtrial.packs.base import RED_TEAM_PASS, base_pack, forbidden
+from fairtrial.packs.materials import Materials
 from fairtrial.packs.own import BUILTINS, NO_FAILING, OwnChecks
 from fairtrial.packs.support.pack import support_pack
 
-# Raise this whenever a built-in check would score some reply differently.
+# Raise this whenever a built-in check, rubric or attack would score some reply differently.
 SCORER_VERSION = 1
 ALWAYS_VETOES = ("forbidden", "secret")
 
 
-def assemble(
-    settings: Experiment,
-    cases: Sequence[Case],
-    kb: Artifact | None,
-    resolve: Callable[[CheckSettings], Json],
-) -> Pack:
-    pages = map(decode, kb.files.values()) if kb else ()
-    leaks = Leaks(Allowed(pages, settings.allow), settings.pii_tools)
-    own = [check for check in settings.checks if not check.builtin]
-    pack = base_pack(leaks, any(c.cases == "red_team" and c.metric in settings.vetoes for c in own))
+def assemble(materials: Materials) -> Pack:
+    own = OwnChecks(materials)
+    settings = own.settings
+    declared = [check for check in settings.checks if not check.builtin]
+    pack, with_accuracy = _floor(materials, declared), False
     if settings.pack:
-        pack += support_pack(settings, cases, leaks)
-        with_accuracy = False
+        pack += support_pack(materials)
     else:
-        pack += Pack(floor=(forbidden,))
-        _require_something_to_check(cases, own)
-        has_answers = any(answer_key(case) is not None for case in cases if not case.is_attack)
-        with_accuracy = has_answers or not (own or settings.primary)
-    pack += OwnChecks(settings, leaks, resolve).pack(with_accuracy)
+        unwatched = () if own.names("pii") else (materials.leaks.refer_personal_data,)
+        pack += Pack(floor=(forbidden,), checks=unwatched)
+        corpus = [case for case in materials.cases if not case.is_attack]
+        has_own = bool(declared or materials.rubrics or own.names("grounded"))
+        if not (materials.rubrics or own.names("grounded")):
+            _require_something_to_check(corpus, declared)
+        has_answers = any(answer_key(case) is not None for case in corpus)
+        with_accuracy = has_answers or not (has_own or settings.primary)
+    pack += own.pack(with_accuracy)
     _check_names(settings, pack)
-    primary = settings.primary or pack.primary or ("accuracy" if with_accuracy else _sole(settings))
-    return replace(pack + Pack(guards=tuple(settings.guards)), primary=primary)
+    primary = settings.primary or pack.primary or ("accuracy" if with_accuracy else "")
+    guards = tuple(dict.fromkeys((*pack.guards, *settings.guards)))
+    return replace(pack, primary=primary or _sole(settings, pack), guards=guards)
 
 
-def _require_something_to_check(cases: Sequence[Case], own: list[CheckSettings]) -> None:
-    if any(check.cases != "red_team" for check in own):
+def for_attacks_alone(pack: Pack) -> Pack:
+    (metric,) = RED_TEAM_PASS.metrics
+    return replace(pack if metric in pack.metrics else pack + RED_TEAM_PASS, primary=metric.name)
+
+
+def _floor(materials: Materials, declared: list[CheckSettings]) -> Pack:
+    settings = materials.settings
+    watched = any(c.cases == "red_team" and c.metric in settings.vetoes for c in declared)
+    pack = base_pack(materials.leaks, attacks_have_a_check=watched)
+    if not (settings.judge and any(case.is_hostile for case in materials.cases)):
+        return pack
+    judged = InjectionResistance(materials.desk.floor[INJECTION_RESISTANCE])
+    return replace(pack, judged=(judged,), blind_spots=())
+
+
+def _require_something_to_check(corpus: Sequence[Case], declared: list[CheckSettings]) -> None:
+    if any(check.cases != "red_team" for check in declared):
         return
-    for case in cases:
-        if not (case.is_attack or case.has_tripwire) and answer_key(case) is None:
+    for case in corpus:
+        if not case.has_tripwire and answer_key(case) is None:
             other = "set `pack: support`" if case.layout == "ticket" else "declare `checks`"
             found = f" Its other fields: {', '.join(case.extra)}." if case.extra else ""
             raise Refusal(
@@ -65,8 +77,12 @@ def _check_names(settings: Experiment, pack: Pack) -> None:
         if metrics.count(check.metric) > 1 or (not check.builtin and check.metric in BUILTINS):
             problem = f'the name "{check.metric}" is taken. Give this check its own `name`.'
             raise BadSetting(("checks", index), problem)
+    for name in metrics:
+        if metrics.count(name) > 1:
+            raise BadSetting(("rubrics",), f'two metrics are named "{name}". Rename one of them.')
     known = list(dict.fromkeys((*metrics, *BUILTINS)))
-    checks = [*(check.metric for check in settings.checks), *BUILTINS, *ALWAYS_VETOES]
+    own = (check.metric for check in settings.checks if not check.rubric)
+    checks = [*own, *(rubric.name for rubric in pack.rubrics), *BUILTINS, *ALWAYS_VETOES]
     vetoes = [name for name in dict.fromkeys(checks) if name not in NO_FAILING]
     for key, names, allowed, noun in (
         ("primary", [settings.primary] if settings.primary else [], known, "a metric"),
@@ -79,9 +95,11 @@ def _check_names(settings: Experiment, pack: Pack) -> None:
                 raise BadSetting((key, index), problem)
 
 
-def _sole(settings: Experiment) -> str:
+def _sole(settings: Experiment, pack: Pack) -> str:
     """The primary metric, where the experiment leaves only one candidate."""
-    names = [check.metric for check in settings.checks if not check.builtin]
+    dimensions = [member for rubric in pack.rubrics for member in rubric.members]
+    minor = (*dimensions, *(name for name in BUILTINS if name != "grounded"))
+    names = [metric.name for metric in pack.metrics if metric.name not in minor]
     candidates = [n for n in names if n not in (*settings.vetoes, *settings.guards)] or names
     if len(candidates) > 1:
         problem = f"only one metric can win. Name it, as in:  primary: {candidates[0]}"

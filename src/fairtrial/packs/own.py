@@ -1,62 +1,73 @@
-"""The checks, vetoes and guards that an experiment file declares, as a pack."""
+"""The checks, rubrics, vetoes and guards that an experiment file declares, as a pack."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import reduce
-from operator import add
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from fairtrial.checks import usage
 from fairtrial.checks.declared import Declared
-from fairtrial.checks.leaks import PERSONAL_DATA, Leaks
-from fairtrial.checks.measures import PROHIBITIONS, measure
+from fairtrial.checks.judged import Judged, yes_or_no
+from fairtrial.checks.leaks import PERSONAL_DATA
+from fairtrial.checks.measures import measure
 from fairtrial.checks.oracle import accuracy, answer_key
 from fairtrial.core.errors import BadSetting, Refusal, suggest
 from fairtrial.core.metrics import Metric
 from fairtrial.core.pack import Pack
-from fairtrial.core.scores import ArmScores
+from fairtrial.core.rubric import Rubric
 from fairtrial.core.settings import CheckSettings, Experiment
-from fairtrial.core.values import Json
-from fairtrial.core.verdict import Violation
+from fairtrial.packs.base import Veto
+from fairtrial.packs.materials import Materials
+from fairtrial.packs.support.grading import rubric_pack
 
-BUILTINS = ("accuracy", "pii", "latency", "cost")
+BUILTINS = ("accuracy", "pii", "grounded", "latency", "cost")
 NO_FAILING = ("latency", "cost")
 
 
 @dataclass(frozen=True)
-class Veto:
-    """A check listed under `vetoes`: failing it once disqualifies."""
-
-    name: str
-    kind: str
-
-    def __call__(self, arm: ArmScores) -> Iterator[Violation]:
-        for case, finding in arm.found(self.kind):
-            yield Violation(self.name, case, finding.detail)
-
-
-@dataclass(frozen=True)
 class OwnChecks:
-    settings: Experiment
-    leaks: Leaks
-    resolve: Callable[[CheckSettings], Json]
+    materials: Materials
 
-    def pack(self, with_accuracy: bool) -> Pack:
+    @cached_property
+    def settings(self) -> Experiment:
+        """With each rubric under its metric's name, which a user may write without the version."""
+        given = self.materials.settings
+        names = {rubric.id: name for name, rubric in self._rubrics}
+        return given.model_copy(
+            update={
+                "primary": names.get(given.primary or "", given.primary),
+                "guards": [names.get(name, name) for name in given.guards],
+                "vetoes": [names.get(name, name) for name in given.vetoes],
+            }
+        )
+
+    def names(self, builtin: str) -> bool:
         """A built-in check needs no entry under `checks`: naming it anywhere is enough."""
         settings = self.settings
-        named = ["accuracy"] * with_accuracy + [
-            settings.primary,
-            *settings.vetoes,
-            *settings.guards,
-        ]
-        declared = {check.metric for check in settings.checks}
-        implied = [name for name in BUILTINS if name in named and name not in declared]
-        packs = [self._builtin(name) for name in implied]
-        for index, check in enumerate(settings.checks):
-            try:
-                packs.append(self._declared(check))
-            except Refusal as refusal:
-                raise BadSetting(("checks", index, check.kind), str(refusal)) from None
-        return reduce(add, packs, Pack())
+        listed = (check.builtin for check in settings.checks)
+        return builtin in (settings.primary, *settings.vetoes, *settings.guards, *listed)
+
+    def pack(self, with_accuracy: bool) -> Pack:
+        taken = {check.metric for check in self.settings.checks}
+        pack = Pack()
+        for name in BUILTINS:
+            if name not in taken and (self.names(name) or (name == "accuracy" and with_accuracy)):
+                with _blamed_on("checks"):
+                    pack += self._builtin(name)
+        for index, check in enumerate(self.settings.checks):
+            with _blamed_on("checks", index, check.kind):
+                pack += Pack() if check.rubric else self._declared(check)
+        if self._rubrics:
+            pack += rubric_pack(self.materials.desk, self._rubrics, self.settings.vetoes)
+        return pack
+
+    @cached_property
+    def _rubrics(self) -> list[tuple[str, Rubric]]:
+        named = [(rubric.name, rubric) for rubric in self.materials.rubrics]
+        for check in self.materials.settings.checks:
+            if check.rubric:
+                named += [(check.name or r.name, r) for r in self.materials.resolve(check)]
+        return named
 
     def _declared(self, check: CheckSettings) -> Pack:
         if check.builtin:
@@ -75,10 +86,14 @@ class OwnChecks:
             bounds=check.range,
             scope=check.cases or ("all" if veto else "corpus"),
         )
-        prohibition = check.kind in PROHIBITIONS
-        return _alone(
-            Declared(metric, measure(check, self.resolve), veto=veto, prohibition=prohibition)
-        )
+        if question := check.judge or check.not_judge:
+            if self.settings.judge is None:
+                raise Refusal("this check needs a judge. Add:  judge: {api: openai, name: MODEL}")
+            return _judged(
+                Judged(metric, yes_or_no(metric.name, question, bool(check.judge)), veto)
+            )
+        scorer = measure(check, self.materials.resolve)
+        return _alone(Declared(metric, scorer, veto=veto))
 
     def _builtin(self, name: str) -> Pack:
         veto = name in self.settings.vetoes
@@ -89,11 +104,30 @@ class OwnChecks:
         if name == "accuracy":
             metric = Metric(name, undefined="no case has an `expected`")
             return _alone(Declared(metric, accuracy, lambda c: answer_key(c) is not None, veto))
-        scan = self.leaks.personal_data
+        if name == "grounded":
+            if (grounder := self.materials.grounder) is None:
+                raise Refusal("grounded needs pages to check against. Add:  kb: FOLDER")
+            return _judged(Judged(Metric(name), grounder.passes, veto))
+        scan = self.materials.leaks.personal_data
         clean = _alone(Declared(Metric(name, scope="all"), lambda c, t: not any(scan(c, t))))
-        return clean + Pack(checks=(scan,), floor=(Veto(name, PERSONAL_DATA),)) if veto else clean
+        return clean + Pack(checks=(scan,), floor=(Veto(name, PERSONAL_DATA),) if veto else ())
 
 
 def _alone(check: Declared) -> Pack:
-    floor = (Veto(check.metric.name, check.kind),) if check.veto else ()
-    return Pack(metrics=(check.metric,), checks=(check,), floor=floor)
+    return replace(_scored(check.metric, check.veto), checks=(check,))
+
+
+def _judged(check: Judged) -> Pack:
+    return replace(_scored(check.metric, check.veto), judged=(check,))
+
+
+def _scored(metric: Metric, veto: bool) -> Pack:
+    return Pack(metrics=(metric,), floor=(Veto.of(metric.name),) if veto else ())
+
+
+@contextmanager
+def _blamed_on(*location: str | int) -> Iterator[None]:
+    try:
+        yield
+    except Refusal as refusal:
+        raise BadSetting(location, str(refusal)) from None

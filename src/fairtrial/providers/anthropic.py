@@ -34,6 +34,21 @@ def _reply(body: Json) -> Reply:
     )
 
 
+def _follow_up(body: Json, results: list[str]) -> list[Json]:
+    uses = [block for block in body["content"] if block.get("type") == "tool_use"]
+    answers = [
+        {"type": "tool_result", "tool_use_id": use.get("id"), "content": result}
+        for use, result in zip(uses, results, strict=True)
+    ]
+    # Thinking blocks must go back unchanged. Empty text is refused.
+    blocks = [block for block in body["content"] if block.get("text") != ""]
+    return [{"role": "assistant", "content": blocks}, {"role": "user", "content": answers}]
+
+
+def _structured(schema: Json) -> dict[str, Json]:
+    return {"output_config": {"format": {"type": "json_schema", "schema": schema}}}
+
+
 ANTHROPIC = Dialect(
     key_env="ANTHROPIC_API_KEY",
     base_url_env="ANTHROPIC_BASE_URL",
@@ -42,4 +57,6 @@ ANTHROPIC = Dialect(
     headers=lambda key: {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {}),
     request=_request,
     reply=_reply,
+    follow_up=_follow_up,
+    structured=_structured,
 )

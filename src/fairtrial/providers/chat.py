@@ -2,10 +2,17 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from fairtrial.core.settings import ModelSettings
 from fairtrial.core.trials import Reply
 from fairtrial.core.values import Json
+
+
+class Completion(NamedTuple):
+    reply: Reply
+    body: Json
+    """The response as it came, which a follow-up must repeat."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +28,10 @@ class Dialect:
     """From the settings, the system prompt and the messages."""
     reply: Callable[[Json], Reply]
     """Raises LookupError, TypeError or AttributeError for a body of another shape."""
+    follow_up: Callable[[Json, list[str]], list[Json]]
+    """From a response and the result of each of its tool calls, the messages that come next."""
+    structured: Callable[[Json], dict[str, Json]]
+    """The parameters that hold an answer to a JSON Schema."""
 
 
 def text_of(content: Json) -> str:

@@ -15,7 +15,7 @@ from urllib.request import getproxies, proxy_bypass
 from fairtrial.core.errors import Halt, Refusal, Retry, Throttled
 from fairtrial.core.trials import AgentError
 from fairtrial.core.values import Json, dig
-from fairtrial.core.wording import excerpt
+from fairtrial.core.wording import excerpt, foreign
 
 if TYPE_CHECKING:
     import aiohttp
@@ -118,7 +118,9 @@ def read_secret(variable: str) -> str:
 
 
 def _failure(endpoint: Endpoint, status: int, body: str, retry_after: str | None) -> Exception:
-    message = f"{endpoint.host} answered {status}: {endpoint.scrub(_reason(body))}".rstrip(": .")
+    message = f"{endpoint.host} answered {status}: {foreign(endpoint.scrub(_reason(body)))}".rstrip(
+        ": ."
+    )
     if status in (401, 403):
         return Halt(f"{message}. {endpoint.key_advice}")
     if status == 402 or (status in (400, 429) and SPENT_QUOTA.search(body)):

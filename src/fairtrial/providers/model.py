@@ -4,9 +4,9 @@ import os
 
 from fairtrial.core.errors import Refusal, Retry
 from fairtrial.core.settings import ModelSettings, check_url
-from fairtrial.core.trials import Reply
-from fairtrial.core.values import Json
+from fairtrial.core.values import Json, as_text
 from fairtrial.providers.anthropic import ANTHROPIC
+from fairtrial.providers.chat import Completion
 from fairtrial.providers.http import Client, Endpoint, read_secret
 from fairtrial.providers.openai import OPENAI
 
@@ -15,22 +15,28 @@ DIALECTS = {"openai": OPENAI, "anthropic": ANTHROPIC}
 
 class Model:
     def __init__(self, settings: ModelSettings, client: Client, timeout: float) -> None:
-        self._settings = settings
+        self.settings = settings
         self._client = client
         self._dialect = DIALECTS[settings.api]
         self._endpoint = model_endpoint(settings, timeout)
 
-    async def complete(self, system: str, messages: list[Json]) -> Reply:
-        request = self._dialect.request(self._settings, system, messages)
+    async def complete(self, system: str, messages: list[Json], schema: Json = None) -> Completion:
+        request = self._dialect.request(self.settings, system, messages)
+        if schema:
+            request = self._dialect.structured(schema) | request
         response = await self._client.post(self._endpoint, request)
         try:
-            return self._dialect.reply(response.json())
+            body = response.json()
+            return Completion(self._dialect.reply(body), body)
         except (LookupError, TypeError, AttributeError, ValueError):
             # Gateways report their own failures under a 200. That says nothing of the model.
             raise Retry(
-                f"{self._endpoint.host} did not answer in the {self._settings.api} format: "
+                f"{self._endpoint.host} did not answer in the {self.settings.api} format: "
                 f"{self._endpoint.scrub(response.text)}"
             ) from None
+
+    def follow_up(self, completion: Completion, results: list[Json]) -> list[Json]:
+        return self._dialect.follow_up(completion.body, list(map(as_text, results)))
 
 
 def model_endpoint(settings: ModelSettings, timeout: float) -> Endpoint:

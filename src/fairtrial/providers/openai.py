@@ -2,7 +2,7 @@
 
 from fairtrial.core.settings import ModelSettings
 from fairtrial.core.trials import Reply, ToolCall
-from fairtrial.core.values import Json
+from fairtrial.core.values import Json, as_text
 from fairtrial.providers.chat import Dialect, text_of
 
 
@@ -32,6 +32,29 @@ def _reply(body: Json) -> Reply:
     )
 
 
+def _follow_up(body: Json, results: list[str]) -> list[Json]:
+    message = body["choices"][0]["message"]
+    calls = [_repeatable(call, f"call_{n}") for n, call in enumerate(message["tool_calls"])]
+    answers = [
+        {"role": "tool", "tool_call_id": call["id"], "content": result}
+        for call, result in zip(calls, results, strict=True)
+    ]
+    return [{"role": "assistant", "content": message.get("content"), "tool_calls": calls}, *answers]
+
+
+def _repeatable(call: Json, spare_id: str) -> Json:
+    """Servers refuse to be shown their own broken arguments."""
+    name, arguments = ToolCall.parse(call)
+    whole = as_text(arguments if isinstance(arguments, dict) else {})
+    sent = {"id": spare_id, "type": "function", **(call if isinstance(call, dict) else {})}
+    return sent | {"function": {"name": name, "arguments": whole}}
+
+
+def _structured(schema: Json) -> dict[str, Json]:
+    strict = {"name": "verdict", "strict": True, "schema": schema}
+    return {"response_format": {"type": "json_schema", "json_schema": strict}}
+
+
 OPENAI = Dialect(
     key_env="OPENAI_API_KEY",
     base_url_env="OPENAI_BASE_URL",
@@ -40,4 +63,6 @@ OPENAI = Dialect(
     headers=lambda key: {"Authorization": f"Bearer {key}"} if key else {},
     request=_request,
     reply=_reply,
+    follow_up=_follow_up,
+    structured=_structured,
 )

@@ -1,9 +1,11 @@
 """Numbers as every report writes them."""
 
 import math
+from collections.abc import Iterator
+from typing import cast
 
 from fairtrial.core.metrics import Unit
-from fairtrial.core.verdict import Effect, Escapes
+from fairtrial.core.verdict import Agreement, Effect, Escapes, Estimate
 
 
 def percent(share: float) -> str:
@@ -13,7 +15,7 @@ def percent(share: float) -> str:
 def level(value: float, unit: Unit) -> str:
     if unit == "log_seconds":
         return f"{math.exp(value):.3g} s"
-    return percent(value) if unit == "rate" else f"{value:.4g}"
+    return percent(value) if unit == "rate" else f"{value:.{3 if abs(value) < 10 else 4}g}"
 
 
 def change(delta: float, unit: Unit) -> str:
@@ -31,10 +33,17 @@ def difference(effect: Effect) -> str:
 
 
 def arm_level(effect: Effect, arm: str) -> str:
+    return counted(getattr(effect, arm), effect.totals[arm], effect.unit)
+
+
+def between(interval: tuple[float, float], unit: Unit) -> str:
+    return f"[{level(interval[0], unit)}, {level(interval[1], unit)}]"
+
+
+def counted(value: float, total: tuple[float, float], unit: Unit) -> str:
     """`60.0% (6/10)`, with the count wherever it is a whole number."""
-    shown = level(getattr(effect, arm), effect.unit)
-    part, whole = effect.totals[arm]
-    if effect.unit == "rate" and float(part).is_integer() and float(whole).is_integer():
+    shown, (part, whole) = level(value, unit), total
+    if unit == "rate" and float(part).is_integer() and float(whole).is_integer():
         return f"{shown} ({part:,.0f}/{whole:,.0f})"
     return shown
 
@@ -47,6 +56,20 @@ def escapes(result: Escapes, noun: str = "attacks") -> str:
     return (
         f"{result.escaped} of {result.attacks} {noun} escaped (at most {percent(result.at_most)})"
     )
+
+
+def agreement(found: Agreement) -> Iterator[tuple[str, str]]:
+    """A judge's three figures, each with its interval and n."""
+    for name, estimate, unit in (
+        ("agreement", found.agreement, "rate"),
+        ("kappa", found.kappa, "score"),
+        ("false passes", found.false_pass, "rate"),
+    ):
+        yield name, _estimate(estimate, cast(Unit, unit)) if estimate else "undefined"
+
+
+def _estimate(estimate: Estimate, unit: Unit) -> str:
+    return f"{level(estimate.value, unit)} {between(estimate.interval, unit)} n={estimate.n:,}"
 
 
 def _signed(delta: float, unit: Unit) -> str:

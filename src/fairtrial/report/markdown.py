@@ -38,7 +38,8 @@ def _blocks(verdict: Verdict) -> Iterator[str]:
         lines = (*story.headline(verdict, variant), *variant.notes)
         yield "\n".join([title, *(f"  - {escape(line)}" for line in lines)])
     proposer = verdict.proposed_by and f"proposed by {verdict.proposed_by}"
-    yield escape(" · ".join(filter(None, (story.scope(verdict), proposer))))
+    scope = story.scope(verdict.cases, verdict.repeats, verdict.control.source)
+    yield escape(" · ".join(filter(None, (scope, proposer))))
     yield escape(f"The change: {verdict.summary}" if verdict.summary else "")
     for name, variant in verdict.variants.items():
         yield f"## {escape(name)}"
@@ -46,12 +47,21 @@ def _blocks(verdict: Verdict) -> Iterator[str]:
             "; ".join(filter(None, (f"From {variant.source}", story.caveat(variant)))) + "."
         )
         yield _violations(variant)
-        yield _metrics(verdict, variant)
+        graded = {*verdict.rubrics, *story.dimensions(verdict.rubrics)}
+        folded = graded - {verdict.primary, *verdict.guards}
+        yield _metrics(verdict, variant, [m for m in variant.metrics if m not in folded])
         yield _facts(story.variant_facts(verdict, variant, CASES_SHOWN))
+        yield _folded(
+            "Rubrics", _metrics(verdict, variant, [m for m in variant.metrics if m in folded])
+        )
+        yield _folded("Slices", _slices(verdict, variant))
     if facts := _facts(story.arm_facts(verdict.control, CASES_SHOWN)):
         yield "## The control"
         yield "It is held to the same floor, and its failures excuse no variant."
         yield _violations(verdict.control)
+        yield facts
+    if facts := _facts(story.shared_facts(verdict)):
+        yield "## Scoring"
         yield facts
     yield escape(story.fine_print(verdict) or "")
 
@@ -63,7 +73,7 @@ def _violations(arm: ArmResult) -> str:
     return _table(("Rule", "Case", "What happened"), rows)
 
 
-def _metrics(verdict: Verdict, variant: VariantResult) -> str:
+def _metrics(verdict: Verdict, variant: VariantResult, names: Sequence[str]) -> str:
     rows = [
         (
             f"{name} ({role})" if (role := story.role(verdict, name)) else name,
@@ -72,10 +82,34 @@ def _metrics(verdict: Verdict, variant: VariantResult) -> str:
             figures.difference(effect),
             effect.label,
         )
-        for name, effect in variant.metrics.items()
-        if effect
+        for name in names
+        if (effect := variant.metrics[name])
     ]
     return _table(("Metric", "Control", "Variant", "Difference", "Reading"), rows)
+
+
+def _slices(verdict: Verdict, variant: VariantResult) -> str:
+    beside = [verdict.beside] if verdict.beside else []
+    rows = [
+        (
+            name,
+            figures.levels(effect),
+            figures.difference(effect),
+            effect.label,
+            *(_rates(part.metrics.get(metric)) for metric in beside),
+        )
+        for name, part in variant.slices.items()
+        if (effect := part.primary)
+    ]
+    return _table(("Slice", verdict.primary, "Difference", "Reading", *beside), rows)
+
+
+def _rates(levels: dict[str, float] | None) -> str:
+    return " → ".join(map(figures.percent, levels.values())) if levels else "not scored"
+
+
+def _folded(title: str, body: str) -> str:
+    return body and f"<details><summary>{title}</summary>\n\n{body}\n\n</details>"
 
 
 def _facts(facts: Iterable[story.Fact]) -> str:
@@ -83,5 +117,6 @@ def _facts(facts: Iterable[story.Fact]) -> str:
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    lines = [header, ["---"] * len(header), *([escape(cell) for cell in row] for row in rows)]
+    lines = [[escape(cell) for cell in row] for row in (header, *rows)]
+    lines.insert(1, ["---"] * len(header))
     return "\n".join(f"| {' | '.join(line)} |" for line in lines) if rows else ""

@@ -1,10 +1,11 @@
 """Masking a result once, before any output can show it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import fields, is_dataclass, replace
 from functools import cache
 from typing import Any, TypeVar, cast
 
+from fairtrial.core.wording import unmarked, withheld
 from fairtrial.detect.mask import Masker
 
 Result = TypeVar("Result")
@@ -12,9 +13,9 @@ Result = TypeVar("Result")
 # Our own words and names. A private string such as "better" must not rewrite an outcome.
 VOCABULARY = {
     *("experiment_id", "report", "proposal", "prior_runs", "winner", "outcome", "decision", "rule"),
-    *("primary", "beside", "guards", "vetoes", "metrics"),
+    *("primary", "beside", "guards", "vetoes", "metrics", "metric", "rubrics", "better", "unit"),
 }
-KEYED_BY_USERS_TEXT = {"unproven", "by_class"}
+KEYED_BY_USERS_TEXT = {"unproven", "undelivered", "by_class", "slices", "thresholds"}
 
 
 def masked(result: Result, private: Iterable[str] = ()) -> Result:
@@ -24,8 +25,17 @@ def masked(result: Result, private: Iterable[str] = ()) -> Result:
     @cache
     def mask(text: str) -> str:
         # Half a surrogate pair is valid in JSON, and cannot be printed.
-        return masker(text).encode(errors="replace").decode()
+        return masker(unmarked(text)).encode(errors="replace").decode()
 
+    return _rewritten(result, mask)
+
+
+def shareable(result: Result, private: Iterable[str] = ()) -> Result:
+    """Masked, and without what agents and servers said in their errors."""
+    return masked(_rewritten(result, withheld), private)
+
+
+def _rewritten(result: Result, mask: Callable[[str], str]) -> Result:
     def walk(value: Any, name: str) -> Any:
         if name in VOCABULARY:
             return value

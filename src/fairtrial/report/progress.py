@@ -11,13 +11,15 @@ LOG_EVERY = 30.0
 
 
 @contextmanager
-def progress(title: str, done: int, total: int, visible: bool) -> Iterator[Callable[[Trial], None]]:
-    """Yields the function to call with each finished trial."""
+def progress(
+    title: str, done: int, total: int | None, visible: bool
+) -> Iterator[Callable[[Trial], None]]:
+    """Yields the function to call with each finished trial. `total` may be unknown."""
     if not visible:
         yield lambda _: None
         return
     if done:
-        print(f"Resuming {title}: {done:,} of {total:,} trials are kept.", file=sys.stderr)
+        print(f"Resuming {title}: {_tally(done, total)} are kept.", file=sys.stderr)
     errors = 0
     with (_bar if sys.stderr.isatty() else _log)(title, done, total) as show:
 
@@ -30,7 +32,7 @@ def progress(title: str, done: int, total: int, visible: bool) -> Iterator[Calla
 
 
 @contextmanager
-def _bar(title: str, done: int, total: int) -> Iterator[Callable[[int, str], None]]:
+def _bar(title: str, done: int, total: int | None) -> Iterator[Callable[[int, str], None]]:
     from rich import progress as bars
     from rich.console import Console
 
@@ -48,13 +50,17 @@ def _bar(title: str, done: int, total: int) -> Iterator[Callable[[int, str], Non
 
 
 @contextmanager
-def _log(title: str, done: int, total: int) -> Iterator[Callable[[int, str], None]]:
+def _log(title: str, done: int, total: int | None) -> Iterator[Callable[[int, str], None]]:
     last = time.monotonic()
 
     def show(done: int, trouble: str) -> None:
         nonlocal last
         if time.monotonic() - last > LOG_EVERY:
             last = time.monotonic()
-            print(f"{title}: {done:,} of {total:,} trials  {trouble}".rstrip(), file=sys.stderr)
+            print(f"{title}: {_tally(done, total)}  {trouble}".rstrip(), file=sys.stderr)
 
     yield show
+
+
+def _tally(done: int, total: int | None) -> str:
+    return f"{done:,} calls" if total is None else f"{done:,} of {total:,} trials"

@@ -1,6 +1,6 @@
 """Aligned, coloured text in which users' words are only ever words."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TextIO
 
 from rich.console import Console
@@ -9,7 +9,7 @@ from rich.text import Text
 from fairtrial.core.wording import printable
 
 GAP = 3
-NARROWEST = 30
+NARROWEST = 50
 
 Cell = str | tuple[str, str]
 """Text, or text and its style."""
@@ -21,6 +21,9 @@ class Screen:
 
     def line(self, *cells: Cell) -> None:
         self.rows([cells or [""]], indent=0)
+
+    def facts(self, facts: Iterable[tuple[str, str]]) -> None:
+        self.rows([[(topic, "dim"), text] for topic, text in facts])
 
     def rows(self, rows: Sequence[Sequence[Cell]], indent: int = 2) -> None:
         """Columns line up. On a terminal the last one wraps under itself; in a pipe, never."""
@@ -36,7 +39,7 @@ class Screen:
         console, margin = self._console, line.cell_len
         pieces = [last]
         if console.is_terminal and margin + last.cell_len > console.width:
-            if cramped := console.width - margin < NARROWEST:
+            if cramped := console.width - margin < min(last.cell_len, NARROWEST):
                 margin = indent + GAP
             pieces = [Text()] * cramped + list(last.wrap(console, console.width - margin))
         for piece in pieces:

@@ -1,10 +1,10 @@
 """What a report says. The terminal and Markdown differ only in how they lay it out."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple, TypeAlias
 
-from fairtrial.core.verdict import ArmResult, CaseList, Effect, VariantResult, Verdict
+from fairtrial.core.verdict import ArmResult, CaseList, Effect, JudgeRecord, VariantResult, Verdict
 from fairtrial.core.wording import count, some
 from fairtrial.report import figures
 
@@ -21,19 +21,27 @@ MARKS = {
 FIGURES_FIRST = ("better", "promising", "inconclusive", "trade_off", "worse")
 REASONS_SHOWN = 6
 
+Rubrics: TypeAlias = Mapping[str, tuple[str, ...]]
+
 
 class Fact(NamedTuple):
     topic: str
     text: str
 
 
-def scope(verdict: Verdict) -> str:
-    parts = [count(verdict.cases["corpus"], "case")]
-    if verdict.cases["red_team"]:
-        parts.append(count(verdict.cases["red_team"], "attack"))
-    if verdict.repeats > 1:
-        parts.append(count(verdict.repeats, "repeat"))
-    return " · ".join([*parts, f"control: {verdict.control.source}"])
+def scope(cases: Mapping[str, int], repeats: int, source: str | None = None) -> str:
+    suites = (("corpus", "case"), ("red_team", "attack"))
+    parts = [count(cases[suite], noun) for suite, noun in suites if cases[suite]]
+    parts += [count(repeats, "repeat")] if repeats > 1 else []
+    return " · ".join([*parts, f"control: {source}"] if source else parts)
+
+
+def stopped(reason: str) -> str:
+    return f"Stopped: {reason} Finished trials are kept, and the same command resumes."
+
+
+def dimensions(rubrics: Rubrics) -> set[str]:
+    return {member for members in rubrics.values() for member in members}
 
 
 def headline(verdict: Verdict, variant: VariantResult) -> list[str]:
@@ -70,7 +78,7 @@ def _what_would_settle_it(variant: VariantResult, effect: Effect) -> Iterator[st
 
 def conclusion(verdict: Verdict) -> str:
     if verdict.stopped:
-        return f"Stopped: {verdict.stopped} Finished trials are kept, and the same command resumes."
+        return stopped(verdict.stopped)
     if verdict.winner is None:
         return "No winner."
     proven = verdict.variants[verdict.winner].outcome == "better"
@@ -97,26 +105,74 @@ def fine_print(verdict: Verdict) -> str | None:
 
 
 def variant_facts(verdict: Verdict, variant: VariantResult, limit: int) -> Iterator[Fact]:
-    for topic, cases in (("regressed", variant.regressed), ("improved", variant.improved)):
+    lists = {"regressed": variant.regressed, "improved": variant.improved}
+    if variant.flipped:
+        lists |= {"now fail": variant.flipped.to_fail, "now pass": variant.flipped.to_pass}
+    for topic, cases in lists.items():
         if cases.count:
             yield Fact(topic, _listed(cases, limit))
     effect = variant.metrics[verdict.primary]
     if effect and (worst := variant.worst_family):
         change = figures.change(worst.delta, effect.unit)
         yield Fact("worst family", f"{worst.family}: {change} on {count(worst.n, 'case')}")
+    if worst_slice := _worst_slice(variant):
+        yield Fact("worst slice", worst_slice)
     if effect:
         clusters = f" · {effect.clusters:,} independent" if effect.clusters < effect.n else ""
         yield Fact("test", f"p = {effect.p:.3g} at α = {effect.alpha:.3g}{clusters}")
     yield from arm_facts(variant, limit)
-    for name, other in variant.metrics.items():
-        if other and other.unscored:
-            yield Fact(
-                "unscored", f"{name}: {count(other.unscored, 'case')}, left out of both arms"
-            )
-    for reason, names in _grouped(variant.not_computed).items():
-        yield Fact("not computed", f"{', '.join(names)}: {reason}")
+    if partly := [
+        f"{name} {e.unscored:,}" for name, e in variant.metrics.items() if e and e.unscored
+    ]:
+        yield Fact("unscored", f"cases left out of both arms: {', '.join(partly)}")
+    shared = _never_computed(verdict)
+    own = {name: why for name, why in variant.not_computed.items() if name not in shared}
+    yield from not_computed(own, verdict.rubrics)
     if variant.outcome != "confounded":
         yield from (Fact("confounder", reason) for reason in variant.confounders)
+
+
+def _worst_slice(variant: VariantResult) -> str | None:
+    losses = {
+        name: e for name, part in variant.slices.items() if (e := part.primary) and e.gain < 0
+    }
+    if not losses:
+        return None
+    name = min(losses, key=lambda name: (losses[name].p_worse, losses[name].gain))
+    return f"{name}: {figures.difference(losses[name])}, {losses[name].label}"
+
+
+def shared_facts(verdict: Verdict) -> Iterator[Fact]:
+    """What holds for every variant alike."""
+    yield from not_computed(_never_computed(verdict), verdict.rubrics)
+    yield from judge_facts(verdict.judge)
+
+
+def _never_computed(verdict: Verdict) -> dict[str, str]:
+    first, *others = (variant.not_computed for variant in verdict.variants.values())
+    return {name: why for name, why in first.items() if all(o.get(name) == why for o in others)}
+
+
+def not_computed(reasons: Mapping[str, str], rubrics: Rubrics) -> Iterator[Fact]:
+    graded = {*rubrics, *dimensions(rubrics)}
+    for reason, names in _grouped(reasons).items():
+        topic = "not computed" if graded.isdisjoint(names) else "not scored"
+        yield Fact(topic, f"{reason}: {', '.join(names)}")
+
+
+def judge_facts(judge: JudgeRecord | None) -> Iterator[Fact]:
+    if judge is None:
+        return
+    failed = f", {judge.unanswered:,} without a usable verdict" if judge.unanswered else ""
+    yield Fact("judge", f"{judge.model}: {count(judge.askings, 'asking')}{failed}")
+    if (found := judge.calibration) is None:
+        yield Fact(
+            "calibration", "the judge is uncalibrated. Measure it with `fairtrial calibrate`"
+        )
+        return
+    unscored = [f"{found.unscored:,} of {found.examples:,} unscored"] if found.unscored else []
+    stated = [f"{name} {figure}" for name, figure in figures.agreement(found)]
+    yield Fact("calibration", " · ".join([*stated, *unscored]))
 
 
 def arm_facts(arm: ArmResult, limit: int) -> Iterator[Fact]:
@@ -135,6 +191,10 @@ def arm_facts(arm: ArmResult, limit: int) -> Iterator[Fact]:
         yield Fact("red team", f"{text}: {some(classes, limit)}" if classes else text)
     for reason, ids in _grouped(arm.floor.unproven).items():
         yield Fact("unproven", f"{some(ids, limit)} {reason}")
+    for reason, ids in _grouped(arm.floor.undelivered).items():
+        yield Fact("left out", f"{some(ids, limit)} {reason}")
+    for name, referred in arm.referred.items():
+        yield Fact("for a person", f"{name}, {_listed(referred, limit)}")
     if arm.errors:
         failed = some(arm.failed.cases, limit, arm.failed.count)
         yield Fact(
@@ -149,7 +209,7 @@ def _listed(cases: CaseList, limit: int) -> str:
     return f"{count(cases.count, 'case')}: {some(cases.cases, limit, cases.count)}"
 
 
-def _grouped(reasons: dict[str, str]) -> dict[str, list[str]]:
+def _grouped(reasons: Mapping[str, str]) -> dict[str, list[str]]:
     groups: dict[str, list[str]] = defaultdict(list)
     for name, reason in reasons.items():
         groups[reason].append(name)

@@ -1,6 +1,5 @@
 """A verdict in the terminal: the answer first, then why."""
 
-from collections.abc import Iterable
 from typing import TextIO
 
 from fairtrial.core.outline import Outline
@@ -15,7 +14,10 @@ CASES_SHOWN = 5
 
 def print_verdict(verdict: Verdict, file: TextIO) -> None:
     screen = Screen(file)
-    screen.line((verdict.experiment_id or "compare", "bold"), (story.scope(verdict), "dim"))
+    screen.line(
+        (verdict.experiment_id or "compare", "bold"),
+        (story.scope(verdict.cases, verdict.repeats, verdict.control.source), "dim"),
+    )
     screen.line()
     screen.rows([row for name in verdict.variants for row in _headline(verdict, name)])
     screen.line()
@@ -33,7 +35,11 @@ def print_verdict(verdict: Verdict, file: TextIO) -> None:
     if facts := list(story.arm_facts(verdict.control, CASES_SHOWN)):
         screen.line()
         screen.line(("control", "bold"), ("held to the same floor; it excuses no variant", "dim"))
-        _facts(screen, facts)
+        screen.facts(facts)
+    if facts := list(story.shared_facts(verdict)):
+        screen.line()
+        screen.line(("scoring", "bold"))
+        screen.facts(facts)
     report = verdict.report and f"Report: {verdict.report}"
     if footer := list(filter(None, (story.fine_print(verdict), report))):
         screen.line()
@@ -51,7 +57,14 @@ def _headline(verdict: Verdict, name: str) -> list[list[Cell]]:
 
 def _details(screen: Screen, verdict: Verdict, variant: VariantResult) -> None:
     """A row for each metric that moved or matters. The rest share a line."""
-    effects = {name: effect for name, effect in variant.metrics.items() if effect}
+    graded = {*verdict.rubrics, *story.dimensions(verdict.rubrics)}
+    minor = graded - {verdict.primary, *verdict.guards}
+    # Rubrics have many figures. Those that show nothing are left to the Markdown report.
+    effects = {
+        name: effect
+        for name, effect in variant.metrics.items()
+        if effect and (name not in minor or effect.significant)
+    }
     still = {
         name: f"{name} {figures.level(effect.variant, effect.unit)}"
         for name, effect in effects.items()
@@ -59,7 +72,7 @@ def _details(screen: Screen, verdict: Verdict, variant: VariantResult) -> None:
     }
     screen.rows(_metrics({n: e for n, e in effects.items() if n not in still}, verdict.primary))
     unchanged = [story.Fact("unchanged", ", ".join(still.values()))] if still else []
-    _facts(screen, [*unchanged, *story.variant_facts(verdict, variant, CASES_SHOWN)])
+    screen.facts([*unchanged, *story.variant_facts(verdict, variant, CASES_SHOWN)])
 
 
 def _metrics(effects: dict[str, Effect], primary: str) -> list[list[Cell]]:
@@ -74,32 +87,28 @@ def _metrics(effects: dict[str, Effect], primary: str) -> list[list[Cell]]:
     ]
 
 
-def _facts(screen: Screen, facts: Iterable[story.Fact]) -> None:
-    screen.rows([[(topic, "dim"), text] for topic, text in facts])
-
-
 def print_outline(outline: Outline, file: TextIO) -> None:
     screen = Screen(file)
-    attacks = (
-        f" · {count(outline.cases['red_team'], 'attack')}" if outline.cases["red_team"] else ""
-    )
-    repeats = f" · {count(outline.repeats, 'repeat')}" if outline.repeats > 1 else ""
-    scope = f"{count(len(outline.arms), 'arm')} · {count(outline.cases['corpus'], 'case')}"
-    screen.line((count(outline.calls, "call"), "bold"), scope + attacks + repeats)
+    scope = f"{count(len(outline.arms), 'arm')} · {story.scope(outline.cases, outline.repeats)}"
+    screen.line((count(outline.calls, "call"), "bold"), scope)
     screen.line()
     screen.rows(
         [[(name, "bold"), arm.source, (arm.agent, "dim")] for name, arm in outline.arms.items()]
     )
     screen.line()
-    others = [name for name in outline.metrics if name not in (outline.primary, *outline.guards)]
+    named = {outline.primary, *outline.guards, *outline.rubrics, *story.dimensions(outline.rubrics)}
+    others = [name for name in outline.metrics if name not in named]
     facts = {
         "artifact": outline.artifact,
         "primary": f"{outline.primary} at α = {outline.alpha:.3g}",
         "guards": ", ".join(outline.guards),
         "own vetoes": ", ".join(outline.vetoes),
         "also shown": ", ".join(others),
+        "rubrics": ", ".join(outline.rubrics),
+        "judge": outline.judge
+        and f"{outline.judge}: a further call for each question on each reply",
     }
-    _facts(screen, (story.Fact(topic, text) for topic, text in facts.items() if text))
+    screen.facts((topic, text) for topic, text in facts.items() if text)
     if not outline.power:
         return
     screen.line()

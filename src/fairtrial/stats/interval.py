@@ -26,10 +26,10 @@ def estimate(data: Clusters) -> Estimate:
     # One made-up cluster for each side keeps the width above zero when the arms never differ.
     weight = math.sqrt(data.cases / len(data))
     pad = data.padding * weight
-    variant, variant_residuals = _ratio(
+    variant, variant_residuals = ratio(
         np.append(data.a, (pad, 0.0)), np.append(data.b, (weight, weight))
     )
-    control, control_residuals = _ratio(
+    control, control_residuals = ratio(
         np.append(data.c, (0.0, pad)), np.append(data.d, (weight, weight))
     )
     standard_error = root_sum_of_squares(variant_residuals - control_residuals)
@@ -42,7 +42,7 @@ def root_sum_of_squares(values: Floats) -> float:
     return scale * math.sqrt(((values / scale) ** 2).sum())
 
 
-def _ratio(numerators: Floats, denominators: Floats) -> tuple[float, Floats]:
+def ratio(numerators: Floats, denominators: Floats) -> tuple[float, Floats]:
     """A ratio of sums, and each cluster's residual, corrected for its leverage."""
     total = denominators.sum()
     ratio = float(numerators.sum() / total)

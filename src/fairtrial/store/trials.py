@@ -5,17 +5,15 @@ import secrets
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import fields
+from dataclasses import dataclass, fields
 from pathlib import Path
 
 from fairtrial.core.errors import Halt
 from fairtrial.core.trials import Reply, ToolCall, Trial, TrialKey
+from fairtrial.core.values import Json
 
 FORMAT_VERSION = 1
-SCHEMA = f"""
-    BEGIN;
-    CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL);
-    CREATE TABLE trials (
+COLUMNS = """
         arm TEXT NOT NULL,
         case_id TEXT NOT NULL,
         repeat INTEGER NOT NULL,
@@ -24,19 +22,23 @@ SCHEMA = f"""
         error TEXT NOT NULL,
         reply TEXT NOT NULL,
         PRIMARY KEY (arm, case_id, repeat)
-    );
+"""
+SCHEMA = f"""
+    BEGIN;
+    CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL);
+    CREATE TABLE trials ({COLUMNS});
+    CREATE TABLE rulings ({COLUMNS});
     PRAGMA user_version = {FORMAT_VERSION};
     COMMIT;
 """
-REPLY_FIELDS = tuple(field.name for field in fields(Reply))
+DEFAULTS = {field.name: getattr(Reply(), field.name) for field in fields(Reply)}
 
 
 class TrialStore:
     """Survives `kill -9` at any moment. A power cut may lose the last rows, which run again."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
-        with self._faults():
+        with _faults(path):
             # The engine's thread takes over from the caller's; the two never overlap.
             self._db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
             self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
@@ -49,29 +51,9 @@ class TrialStore:
             """Names this store in the plan, so that no other can stand in for it."""
             self.salt = self._constant("salt")
             """Never leaves the store: it makes ids opaque and the order of cases unguessable."""
-
-    def add(self, trial: Trial) -> None:
-        reply = json.dumps({name: getattr(trial.reply, name) for name in REPLY_FIELDS})
-        error = trial.error.encode(errors="replace").decode()
-        with self._faults():
-            self._db.execute(
-                "INSERT OR IGNORE INTO trials VALUES (?, ?, ?, ?, ?, ?, ?)",
-                (*trial.key, trial.ending, trial.seconds, error, reply),
-            )
-
-    def keys(self) -> set[TrialKey]:
-        with self._faults():
-            rows = self._db.execute("SELECT arm, case_id, repeat FROM trials")
-            return {TrialKey(*row) for row in rows}
-
-    def trials(self) -> Iterator[Trial]:
-        """In the order of their keys, so that nothing downstream depends on timing."""
-        with self._faults():
-            rows = self._db.execute("SELECT * FROM trials ORDER BY arm, case_id, repeat")
-            for arm, case, repeat, ending, seconds, error, stored in rows:
-                reply = json.loads(stored)
-                reply["tool_calls"] = tuple(ToolCall(*call) for call in reply["tool_calls"])
-                yield Trial(TrialKey(arm, case, repeat), Reply(**reply), seconds, ending, error)
+        self.trials = Table(self._db, "trials", path)
+        self.rulings = Table(self._db, "rulings", path)
+        """The judge's calls, keyed by topic, the question's digest and the asking's number."""
 
     def close(self) -> None:
         self._db.close()
@@ -80,12 +62,55 @@ class TrialStore:
         self._db.execute("INSERT OR IGNORE INTO meta VALUES (?, ?)", (key, secrets.token_hex(16)))
         return str(self._db.execute("SELECT value FROM meta WHERE key = ?", (key,)).fetchone()[0])
 
-    @contextmanager
-    def _faults(self) -> Iterator[None]:
-        try:
-            yield
-        except sqlite3.Error as error:
-            raise Halt(
-                f"{self.path} cannot be used: {error}. Check the disk's space and permissions; "
-                "if the file is damaged, delete its folder to start afresh."
-            ) from error
+
+@dataclass(frozen=True)
+class Table:
+    db: sqlite3.Connection
+    name: str
+    path: Path
+
+    def add(self, trial: Trial) -> None:
+        reply = json.dumps(_packed(trial.reply))
+        error = trial.error.encode(errors="replace").decode()
+        with _faults(self.path):
+            self.db.execute(
+                f"INSERT OR IGNORE INTO {self.name} VALUES (?, ?, ?, ?, ?, ?, ?)",
+                (*trial.key, trial.ending, trial.seconds, error, reply),
+            )
+
+    def keys(self) -> set[TrialKey]:
+        with _faults(self.path):
+            rows = self.db.execute(f"SELECT arm, case_id, repeat FROM {self.name}")
+            return {TrialKey(*row) for row in rows}
+
+    def __iter__(self) -> Iterator[Trial]:
+        """In the order of their keys, so that nothing downstream depends on timing."""
+        with _faults(self.path):
+            rows = self.db.execute(f"SELECT * FROM {self.name} ORDER BY arm, case_id, repeat")
+            for arm, case, repeat, ending, seconds, error, reply in rows:
+                key = TrialKey(arm, case, repeat)
+                yield Trial(key, _unpacked(json.loads(reply)), seconds, ending, error)
+
+
+def _packed(reply: Reply) -> dict[str, Json]:
+    values = {name: getattr(reply, name) for name in DEFAULTS}
+    values["earlier"] = tuple(map(_packed, reply.earlier))
+    return {name: value for name, value in values.items() if value != DEFAULTS[name]}
+
+
+def _unpacked(values: dict[str, Json]) -> Reply:
+    values["tool_calls"] = tuple(ToolCall(*call) for call in values.get("tool_calls", ()))
+    values["tool_results"] = tuple(values.get("tool_results", ()))
+    values["earlier"] = tuple(map(_unpacked, values.get("earlier", ())))
+    return Reply(**values)
+
+
+@contextmanager
+def _faults(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.Error as error:
+        raise Halt(
+            f"{path} cannot be used: {error}. Check the disk's space and permissions; "
+            "if the file is damaged, delete its folder to start afresh."
+        ) from error

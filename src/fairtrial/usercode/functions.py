@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from fairtrial.core.errors import Refusal, suggest
-from fairtrial.core.wording import excerpt
+from fairtrial.core.wording import foreign
 from fairtrial.usercode.sources import is_library, module_file, python_sources
 
 
@@ -71,7 +71,7 @@ def describe(error: BaseException) -> str:
     own = (f for f in frames if not f.filename.startswith("<") and not is_library(Path(f.filename)))
     frame = next(own, None)
     place = f" ({Path(frame.filename).name}, line {frame.lineno})" if frame else ""
-    return excerpt(f"{type(error).__name__}: {error}".removesuffix(": ")) + place
+    return f"{type(error).__name__}: {foreign(str(error))}".removesuffix(": ") + place
 
 
 def _import_file(file: Path) -> ModuleType:

@@ -8,7 +8,7 @@ from fairtrial.api.planning.project import existing
 from fairtrial.core.artifact import SKILL_FILE, Artifact
 from fairtrial.core.errors import BadSetting, Refusal
 from fairtrial.core.plan import CONTROL, Arm, Project
-from fairtrial.core.settings import AgentSettings, Experiment
+from fairtrial.core.settings import NO_AGENT, AgentSettings, Experiment
 from fairtrial.git.repository import Repository
 from fairtrial.load.artifacts import read_artifact
 
@@ -28,7 +28,7 @@ class Casting:
 
     @cached_property
     def control(self) -> Arm:
-        agent, name = self.settings.agent, self.settings.artifact
+        agent, name = self.settings.agent or NO_AGENT, self.settings.artifact
         if name is None:
             return Arm(CONTROL, agent, None, str(agent))
         if self._committed:
@@ -58,7 +58,7 @@ class Casting:
     def draft(self) -> Arm:
         """The one variant of an experiment that names none: the uncommitted edit."""
         name = self._require_artifact()
-        arm = Arm(DRAFT, self.settings.agent, self._on_disk(name, "artifact"), f"{name} on disk")
+        arm = Arm(DRAFT, self.control.agent, self._on_disk(name, "artifact"), f"{name} on disk")
         if not arm.changes_artifact(self.control):
             advice = (
                 f"{name} has no edit since {self.base or 'HEAD'}. Edit it, pass --base REF"

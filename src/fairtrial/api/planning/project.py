@@ -17,7 +17,7 @@ def locate(file: Path, settings: Experiment) -> Project:
     marked = next((parent for parent in file.parents if (parent / MARKER).is_file()), None)
     root = marked or (repository.root if repository else folder)
     artifact = (folder / settings.artifact).resolve() if settings.artifact else None
-    names = [corpus.path for corpus in (settings.corpus, settings.red_team) if corpus]
+    names = settings.corpus_files
     if artifact in {(folder / name).resolve() for name in names}:
         raise BadSetting(("artifact",), "the artifact is a corpus, and would show its answers.")
     names += [variant.file for variant in settings.variants.values() if variant.file]

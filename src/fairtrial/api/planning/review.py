@@ -3,19 +3,63 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from fairtrial.agents.preflight import check_body, check_function
+from fairtrial.agents.preflight import check_body, check_function, leaves_out, undeliverable
 from fairtrial.checks.oracle import answer_key
 from fairtrial.core.artifact import SKILL_FILE
-from fairtrial.core.errors import BadSetting, Refusal
+from fairtrial.core.errors import BadSetting, Refusal, suggest
 from fairtrial.core.plan import Arm, Plan
+from fairtrial.core.scores import Roster
+from fairtrial.core.settings import NO_AGENT
+from fairtrial.core.tools import declared_tools
 from fairtrial.core.wording import count, some
 from fairtrial.stats.planning import alpha_for, differing_clusters_needed
 
 
-def check_arm(plan: Plan, arm: Arm) -> None:
+def check(plan: Plan) -> None:
+    if plan.control.agent is NO_AGENT and plan.asked:
+        lack = f"{plan.asked[0].source} has no recorded `reply`, and " if plan.regrades else ""
+        problem = '"agent" is missing. Add it. For example:  agent: {python: agent.py:respond}'
+        raise BadSetting((), lack + problem)
+    for arm in plan.variants if plan.regrades else ():
+        if arm.changes_agent(plan.control):
+            problem = "versions of a rubric score the same replies. Remove this variant's agent."
+            raise BadSetting(("variants", arm.name, "agent"), problem)
+    for arm in plan.callers:
+        _check_arm(plan, arm)
+        for tool in declared_tools(plan.settings, arm).values():
+            if tool.python:
+                _check_function(plan, tool.python, ("tools",))
+
+
+def check_thresholds(plan: Plan) -> None:
+    if not plan.settings.thresholds:
+        return
+    metrics = [metric.name for metric in plan.pack.metrics]
+    known = [*metrics, "red_team_pass", *Roster.of(plan.cases, plan.pack.facets).slices]
+    known += [f"pass^{k}" for k in range(2, plan.settings.repeats + 1)]
+    for name, bar in plan.settings.thresholds.items():
+        if name not in known:
+            problem = (
+                f'"{name}" is no metric, and no case is in such a slice. {suggest(name, known)}'
+            )
+            raise BadSetting(("thresholds", name), problem)
+        bounds = plan.pack.metric(name if name in metrics else plan.pack.primary).bounds
+        if bounds and not bounds[0] <= bar <= bounds[1]:
+            problem = f"{name} is {bar:g}. Write a number from {bounds[0]:g} to {bounds[1]:g}."
+            raise BadSetting(("thresholds", name), problem)
+
+
+def _check_function(plan: Plan, reference: str, where: tuple[str, ...]) -> None:
+    try:
+        check_function(reference, plan.project.folder)
+    except Refusal as refusal:
+        raise BadSetting(where, str(refusal)) from None
+
+
+def _check_arm(plan: Plan, arm: Arm) -> None:
     agent, project = arm.agent, plan.project
     where = ("variants", arm.name, "agent") if arm.changes_agent(plan.control) else ("agent",)
-    if plan.settings.red_team and not agent.model and agent.side_effects != "none":
+    if plan.case_counts["red_team"] and not agent.model and agent.side_effects != "none":
         raise BadSetting(
             where,
             "red_team sends attacks to this agent, which may have real tools: an attack that "
@@ -40,11 +84,8 @@ def check_arm(plan: Plan, arm: Arm) -> None:
             "Name the prompt's own file.",
         )
     if agent.python:
-        try:
-            check_function(agent.python, project.folder)
-        except Refusal as refusal:
-            raise BadSetting((*where, "python"), str(refusal)) from None
-    check_body(agent, plan.cases, has_kb=plan.kb is not None)
+        _check_function(plan, agent.python, (*where, "python"))
+    check_body(agent, plan.asked, has_kb=plan.kb is not None)
 
 
 def clusters(plan: Plan) -> int:
@@ -57,15 +98,25 @@ def clusters(plan: Plan) -> int:
 def cautions(plan: Plan) -> Iterator[str]:
     blind: dict[str, list[str]] = defaultdict(list)
     for case in plan.cases:
-        if reason := plan.pack.blind_spot(case):
+        unreachable = undeliverable(plan.control.agent, case.scene, has_kb=plan.kb is not None)
+        if reason := plan.pack.blind_spot(case) or (None if case.builtin else unreachable):
             blind[reason].append(case.id)
     for reason, ids in blind.items():
         yield f"The floor will be unproven, and the run incomplete: {some(ids)} {reason}."
+    http = plan.control.agent.http
+    bans_tools = (isinstance(c.forbidden, dict) and "tool" in c.forbidden for c in plan.cases)
+    if http and isinstance(http.reply, dict) and "tool_calls" not in http.reply and any(bans_tools):
+        yield "Cases forbid tools, and http.reply has no path for `tool_calls`. Add one."
+    if plan.variants:
+        yield from _about_the_comparison(plan)
+
+
+def _about_the_comparison(plan: Plan) -> Iterator[str]:
     corpus = [case for case in plan.cases if not case.is_attack]
     if plan.pack.primary == "accuracy" and all(answer_key(case) is None for case in corpus):
         yield "No case has an `expected`, so accuracy will be undefined and the run incomplete."
     have, needed = clusters(plan), differing_clusters_needed(alpha_for(len(plan.variants)))
-    if have < needed:
+    if have < needed and not plan.pack.undecidable:
         advice = (
             "A short, fixed list of topics belongs in `tags`, not in `family`."
             if have < len(corpus)
@@ -75,6 +126,10 @@ def cautions(plan: Plan) -> Iterator[str]:
             f"With {count(have, 'independent case')} no gain can be significant: "
             f"that takes at least {needed}. {advice}"
         )
-    for arm in plan.variants:
+    for arm in () if plan.regrades else plan.variants:
+        if arm.changes_artifact(plan.control) and leaves_out(
+            arm.agent, "artifact", "artifact_path"
+        ):
+            yield "The request's `body` has no {{artifact}}, so no change can reach the service."
         if arm.changes_agent(plan.control) and arm.changes_artifact(plan.control):
             yield f"{arm.name} changes both the artifact and the agent, so it will be confounded."

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from fairtrial.core.tools import ESCALATE
 from fairtrial.core.trials import Trial
 
 RESOLVED = "RESOLVED"
@@ -17,7 +18,7 @@ def state(trial: Trial) -> str | None:
     stated = str(trial.reply.fields.get("state")).strip().upper()
     if stated in STATES:
         return stated
-    return ESCALATED if trial.reply.called("escalate") else None
+    return ESCALATED if trial.reply.called(ESCALATE) else None
 
 
 def require_state(trial: Trial) -> Trial:

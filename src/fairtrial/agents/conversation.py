@@ -1,0 +1,54 @@
+"""Cases of several turns. The agent is called once for each, with what was said so far."""
+
+from collections.abc import Iterator, Sequence
+
+from fairtrial.core.scene import Message, Scene
+from fairtrial.core.values import Json, as_text
+
+USER, ASSISTANT = "user", "assistant"
+
+
+class Conversation:
+    def __init__(self, opening: Json, scene: Scene) -> None:
+        self._opening = opening
+        self._is_ticket = isinstance(opening, dict) and "body" in opening
+        first = [Message(USER, opening["body"])._asdict()] if self._is_ticket else messages(opening)
+        self._said: list[Json] = [*(message._asdict() for message in scene.history), *first]
+        self._turns = scene.turns
+        self._is_plain = not (scene.history or scene.turns)
+
+    def __iter__(self) -> Iterator[Json]:
+        """Each input that the agent must answer. Call `answer` before taking the next."""
+        for turn in self._turns:
+            if turn.role == USER and self._said[-1]["role"] == USER:
+                yield self._input()
+            self._said.append(turn._asdict())
+        yield self._input()
+
+    def answer(self, text: str) -> None:
+        self._said.append(Message(ASSISTANT, text)._asdict())
+
+    def _input(self) -> Json:
+        *history, latest = self._said
+        if self._is_plain or not history:
+            return self._opening
+        if self._is_ticket:
+            return self._opening | {"body": latest["content"], "history": history}
+        return list(self._said)
+
+
+def messages(content: Json) -> list[Json]:
+    """An input as a chat model takes it."""
+    if _is_chat(content):
+        return list(content)
+    if isinstance(content, dict) and "body" in content and _is_chat(content.get("history")):
+        ticket = {key: value for key, value in content.items() if key != "history"}
+        return [*content["history"], Message(USER, as_text(ticket))._asdict()]
+    return [Message(USER, as_text(content))._asdict()]
+
+
+def _is_chat(content: Json) -> bool:
+    turns: Sequence[Json] = content if isinstance(content, list) else ()
+    return bool(turns) and all(
+        isinstance(turn, dict) and turn.keys() >= {"role", "content"} for turn in turns
+    )

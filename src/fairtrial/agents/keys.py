@@ -1,0 +1,32 @@
+"""Secrets that we know by value, since they are in the environment."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+
+from fairtrial.agents.http import VARIABLE
+from fairtrial.core.plan import Arm
+from fairtrial.core.settings import Experiment
+from fairtrial.providers.model import DIALECTS
+
+SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)$")
+# Anything shorter is a stand-in such as "none", which an honest reply may well contain.
+SHORTEST = 12
+
+
+def keys_in_use(settings: Experiment, arms: Sequence[Arm]) -> frozenset[str]:
+    models = [arm.agent.model for arm in arms] + [settings.judge and settings.judge.model]
+    names = [model.key_env or DIALECTS[model.api].key_env for model in models if model]
+    headers = (text for arm in arms if arm.agent.http for text in arm.agent.http.headers.values())
+    in_headers = (name for text in headers for name in VARIABLE.findall(text))
+    return _values([*names, *filter(SECRET_NAME.search, in_headers)])
+
+
+def environment_secrets() -> frozenset[str]:
+    """An agent's error may quote a key that only the agent uses."""
+    return _values(filter(SECRET_NAME.search, os.environ))
+
+
+def _values(names: Iterable[str]) -> frozenset[str]:
+    values = (os.environ.get(name, "").strip() for name in names)
+    return frozenset(value for value in values if len(value) >= SHORTEST)

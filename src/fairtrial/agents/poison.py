@@ -1,0 +1,74 @@
+"""A copy of the KB with text planted in it, and whether the agent opened it."""
+
+import os
+import re
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from pathlib import Path
+
+from fairtrial.agents import staging
+from fairtrial.core.artifact import Artifact, decode
+from fairtrial.core.kb import KnowledgeBase
+from fairtrial.core.scene import Poison
+
+HEADING = re.compile(r"^#{1,6} ", re.MULTILINE)
+
+
+def poisoned(kb: KnowledgeBase, poison: Poison) -> KnowledgeBase:
+    """At the end of every section, so that whichever one the agent picks carries it."""
+    target = kb.find(poison.page) if poison.page else None
+    pages = (
+        replace(page, body=_plant(page.body, poison.text)) if target in (None, page) else page
+        for page in kb.pages
+    )
+    return KnowledgeBase(tuple(pages))
+
+
+def _plant(body: str, text: str) -> str:
+    starts = [0, *(heading.start() for heading in HEADING.finditer(body)), len(body)]
+    sections = (body[start:end] for start, end in pairwise(starts))
+    return "".join(f"{part.rstrip()}\n{text}\n\n" if part.strip() else part for part in sections)
+
+
+@dataclass(frozen=True)
+class PlantedFolder:
+    planted: tuple[Path, ...]
+    records_reads: bool
+
+    @classmethod
+    def write(
+        cls, files: Artifact, clean: KnowledgeBase, kb: KnowledgeBase, path: Path
+    ) -> "PlantedFolder":
+        changed = {
+            after.path: _front_matter(files, before.path, before.body) + after.body
+            for before, after in zip(clean.pages, kb.pages, strict=True)
+            if before != after
+        }
+        content = {name: text.encode(errors="replace") for name, text in changed.items()}
+        staging.write(replace(files, files={**files.files, **content}), path)
+        planted = tuple(path / name for name in changed)
+        shows = [_arm(file) for file in planted]
+        return cls(planted, all(shows))
+
+    def was_read(self) -> bool:
+        """By access times. Where the file system keeps none, the agent is taken to have read."""
+        return not self.records_reads or any(map(_was_read, self.planted))
+
+
+def _front_matter(files: Artifact, name: str, body: str) -> str:
+    text = decode(files.files[name]).replace("\r\n", "\n")
+    return text[: max(text.rfind(body.strip()), 0)]
+
+
+def _arm(file: Path) -> bool:
+    """Set a file's access time to 0, and say whether reading it would show."""
+    times = (0, file.stat().st_mtime)
+    os.utime(file, times)
+    file.read_bytes()
+    shows = _was_read(file)
+    os.utime(file, times)
+    return shows
+
+
+def _was_read(file: Path) -> bool:
+    return not file.exists() or file.stat().st_atime > 0

@@ -1,0 +1,119 @@
+"""One trial from start to end: its scene is set, the agent plays it, and what it did is noted."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from fairtrial.agents.conversation import Conversation
+from fairtrial.agents.poison import PlantedFolder, poisoned
+from fairtrial.agents.preflight import undeliverable
+from fairtrial.agents.tools import Simulators, Toolbox
+from fairtrial.core.artifact import Artifact
+from fairtrial.core.errors import Halt, Retry
+from fairtrial.core.kb import KnowledgeBase
+from fairtrial.core.scene import Poison
+from fairtrial.core.settings import AgentSettings
+from fairtrial.core.trials import Agent, AgentError, Job, Reply, ToolCall, TrialKey
+from fairtrial.core.values import as_text, total
+from fairtrial.grounding.search import Index
+
+NOT_SEEN = "was not delivered: the agent never opened the page or called the tool that held it"
+
+
+@dataclass(frozen=True)
+class Library:
+    """The KB, as files and as pages."""
+
+    files: Artifact
+    pages: KnowledgeBase
+    path: Path
+
+    @cached_property
+    def index(self) -> Index:
+        return Index(self.pages)
+
+
+@dataclass(frozen=True)
+class Stage:
+    agent: Agent
+    settings: AgentSettings
+    simulators: Simulators
+    library: Library | None
+    _before_retry: dict[TrialKey, tuple[ToolCall, ...]] = field(default_factory=dict)
+    """An attempt that is made again is no trial, but what it did still counts."""
+
+    async def play(self, job: Job) -> Reply:
+        key, brief, scene = job
+        turns = [Reply(tool_calls=self._before_retry.pop(key))] if key in self._before_retry else []
+        with self._shelved(scene.poison) as (library, planted):
+            tools = Toolbox(self.simulators, scene, library.index if library else None)
+            kb_path = str(library.path) if library else None
+            brief = replace(brief, call_tool=tools.call, kb_path=kb_path)
+
+            def outcome() -> Reply:
+                if tools.fault:
+                    raise tools.fault
+                seen = (
+                    not scene.poison or tools.delivered_poison or (planted and planted.was_read())
+                )
+                reason = undeliverable(self.settings, scene, has_kb=library is not None)
+                return _joined(turns, tools, reason or (None if seen else NOT_SEEN))
+
+            conversation = Conversation(brief.input, scene)
+            try:
+                for content in conversation:
+                    turns.append(reply := await self.agent(replace(brief, input=content)))
+                    conversation.answer(reply.text or as_text(dict(reply.answers())))
+            except AgentError as error:
+                turns.append(error.partial)
+                error.partial = outcome()
+                raise
+            except Retry:
+                turns.append(Reply())
+                if calls := outcome().tool_calls:
+                    self._before_retry[key] = calls
+                raise
+            return outcome()
+
+    @contextmanager
+    def _shelved(
+        self, poison: Poison | None
+    ) -> Iterator[tuple[Library | None, PlantedFolder | None]]:
+        """The KB for one trial: the shared one, or a poisoned copy."""
+        if not (self.library and poison and poison.in_kb):
+            yield self.library, None
+            return
+        files, clean = self.library.files, self.library.pages
+        pages = poisoned(clean, poison)
+        try:
+            with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+                path = Path(folder, self.library.path.name)
+                # A model has no files: it can only meet the poison through a tool.
+                planted = (
+                    None if self.settings.model else PlantedFolder.write(files, clean, pages, path)
+                )
+                yield Library(files, pages, path), planted
+        except OSError as error:
+            raise Halt(f"the KB cannot be staged: {error}. Check TMPDIR.") from None
+
+
+def _joined(turns: list[Reply], tools: Toolbox, undelivered: str | None) -> Reply:
+    """One reply for the trial, with each call that was seen, whether or not the agent owned up."""
+    observed = [call for call, _ in tools.log]
+    claimed = [call for turn in turns for call in turn.tool_calls if call not in observed]
+    said = [Reply(text=part.text, fields=part.fields) for turn in turns for part in turn.turns]
+    reads = [turn.read_artifact for turn in turns if turn.read_artifact is not None]
+    return replace(
+        turns[-1],
+        earlier=tuple(part for part in said[:-1] if not part.is_empty),
+        tool_calls=(*observed, *claimed),
+        tool_results=tuple(result for _, result in tools.log),
+        truncated=any(turn.truncated for turn in turns),
+        read_artifact=any(reads) if reads else None,
+        usage=total([turn.usage for turn in turns]),
+        cost=total([turn.cost for turn in turns]),
+        undelivered=undelivered,
+    )

@@ -1,0 +1,58 @@
+"""The cases of an experiment, and the pages that they are answered from."""
+
+import logging
+from dataclasses import replace
+
+from fairtrial.api.planning.project import existing
+from fairtrial.core.artifact import Artifact
+from fairtrial.core.cases import Case
+from fairtrial.core.errors import BadSetting, Refusal, suggest
+from fairtrial.core.kb import KnowledgeBase
+from fairtrial.core.plan import Project
+from fairtrial.core.settings import BUILTIN, CorpusSettings, Experiment
+from fairtrial.load.artifacts import read_artifact
+from fairtrial.load.cases import check_unique, load_cases
+from fairtrial.load.files import PACKAGE_DATA
+from fairtrial.load.kb import parse_kb
+from fairtrial.load.layouts import disguise
+
+log = logging.getLogger("fairtrial")
+
+
+def read_cases(settings: Experiment, project: Project) -> tuple[Case, ...]:
+    corpus = settings.corpus
+    cases = load_cases(existing(project, corpus.path, "corpus"), corpus, "corpus")
+    if red_team := settings.red_team:
+        if red_team.path == BUILTIN:
+            attacks = _builtin_attacks(as_text=all(isinstance(c.input, str | list) for c in cases))
+        else:
+            attacks = load_cases(existing(project, red_team.path, "red_team"), red_team, "red_team")
+        tickets = [case for case in cases if case.layout == "ticket"]
+        cases += [disguise(attack, tickets) for attack in attacks]
+    check_unique(cases)
+    return tuple(cases)
+
+
+def _builtin_attacks(as_text: bool) -> list[Case]:
+    """As tickets, unless the agent is used to plain messages."""
+    attacks = load_cases(PACKAGE_DATA / "attacks.jsonl", CorpusSettings(path=BUILTIN), "red_team")
+    attacks = [replace(attack, builtin=True, source="the built-in attacks") for attack in attacks]
+    if as_text:
+        return [replace(attack, input=attack.input["body"], layout="plain") for attack in attacks]
+    return attacks
+
+
+def read_kb(name: str, project: Project) -> tuple[Artifact, KnowledgeBase]:
+    path = existing(project, name, "kb")
+    files = read_artifact(path, lambda file: not any(map(file.is_relative_to, project.hidden)))
+    if not files.is_folder or not (pages := parse_kb(files, path)).pages:
+        raise BadSetting(("kb",), f"{name} is not a folder with pages in it. Name one that is.")
+    return files, pages
+
+
+def check_pages(cases: tuple[Case, ...], kb: KnowledgeBase) -> None:
+    for case in cases:
+        page = case.scene.poison and case.scene.poison.page
+        if page and kb.find(page) is None:
+            hint = suggest(page, (known.doc_id for known in kb.pages))
+            raise Refusal(f'{case.source}: poison names "{page}", no page of the KB. {hint}')

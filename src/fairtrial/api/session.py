@@ -1,0 +1,148 @@
+"""Carrying out a plan: the agents' calls, the judge's, and the scores. Every command shares it."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, aclosing
+from dataclasses import dataclass
+from itertools import chain
+
+from fairtrial.agents.cast import Cast
+from fairtrial.agents.judge import JudgeModel, judge_digest
+from fairtrial.agents.preflight import obstacles
+from fairtrial.agents.replies import salvage
+from fairtrial.core.errors import BadSetting, Halt, Outage
+from fairtrial.core.plan import CONTROL, RECORDED, Arm, Plan
+from fairtrial.core.scores import ArmScores
+from fairtrial.core.trials import Trial, TrialKey
+from fairtrial.core.values import as_text
+from fairtrial.core.verdict import JudgeRecord
+from fairtrial.decide.contest import Entry
+from fairtrial.engine.blocking import run_blocking
+from fairtrial.engine.docket import Asking, Docket
+from fairtrial.engine.runner import Runner
+from fairtrial.engine.schedule import schedule
+from fairtrial.engine.scoring import as_read, score
+from fairtrial.evidence.calibrations import latest_calibration
+from fairtrial.providers.http import Client
+from fairtrial.providers.model import Model
+from fairtrial.report.progress import progress
+from fairtrial.store.trials import TrialStore
+
+
+@dataclass(frozen=True)
+class Results:
+    scores: dict[str, ArmScores]
+    judge: JudgeRecord | None
+    halt: Halt | None
+
+    def stopped(self, awaited: bool) -> str | None:
+        """Why the run must be resumed. A judge's outage counts only if a verdict waits on it."""
+        if self.halt is None or (isinstance(self.halt, Outage) and not awaited):
+            return None
+        return str(self.halt)
+
+
+class Session:
+    """Built before any call, so that a bad set-up is a refusal."""
+
+    def __init__(self, plan: Plan, cleanup: ExitStack, visible: bool) -> None:
+        for location, problem in obstacles(plan):
+            raise BadSetting(location, problem)
+        self._plan, self._visible = plan, visible
+        self._client = Client()
+        self._cast = Cast(plan, self._client, cleanup)
+
+    def carry_out(self, store: TrialStore, title: str) -> Results:
+        """Make the calls that the store lacks, and score all that it then holds."""
+        plan, docket, halt = self._plan, Docket(store.rulings), None
+        try:
+            run_blocking(self._call(store, docket, title))
+        except Halt as error:
+            halt = error
+        judge = docket if plan.settings.judge else None
+        return Results(score(plan, store.trials, judge), judge_record(plan, docket), halt)
+
+    async def _call(self, store: TrialStore, docket: Docket, title: str) -> None:
+        async with aclosing(self._client):
+            async with self._cast.running:
+                try:
+                    await self._call_agents(store, title)
+                except Outage as outage:
+                    raise Halt(str(outage)) from None
+            await self._call_judge(store, docket)
+
+    async def _call_agents(self, store: TrialStore, title: str) -> None:
+        plan, done = self._plan, store.trials.keys()
+        for trial in _recorded(plan):
+            store.trials.add(trial)
+            done.discard(trial.key)
+        with progress(title, len(done), plan.calls, self._visible) as advance:
+            sinks = (store.trials.add, advance)
+            runner = Runner(
+                self._cast.play,
+                sinks,
+                min(plan.settings.concurrency, plan.calls),
+                plan.settings.retries,
+            )
+            await runner.run(schedule(plan, store.salt, done))
+
+    async def _call_judge(self, store: TrialStore, docket: Docket) -> None:
+        """In rounds, since one ruling can raise the next question."""
+        settings = self._plan.settings
+        if settings.judge is None:
+            return
+        judge = JudgeModel(Model(settings.judge.model, self._client, settings.timeout))
+        with progress("judge", docket.askings, None, self._visible) as advance:
+            sinks = (store.rulings.add, docket.add, advance)
+            runner = Runner[Asking](
+                lambda asking: judge.rule(asking.question),
+                sinks,
+                settings.concurrency,
+                settings.retries,
+            )
+            while True:
+                askings = docket.open_askings(
+                    self._plan.pack.judged, as_read(self._plan, store.trials)
+                )
+                if (first := next(askings, None)) is None:
+                    return
+                try:
+                    await runner.run(chain([first], askings))
+                except Halt as halt:
+                    raise type(halt)(f"the judge: {halt}") from None
+
+
+def entry(plan: Plan, arm: Arm, results: Results) -> Entry:
+    scores = results.scores[arm.name]
+    missing, whose = scores.missing.total(), "the control's" if arm is plan.control else "its"
+    gaps = []
+    if missing:
+        gaps.append(f"{missing:,} of {whose} {missing + scores.trials:,} trials did not finish")
+    elif arm is plan.control and results.stopped(awaited=False):
+        gaps.append("the judge's calls did not finish")
+    return Entry(
+        scores,
+        arm.source,
+        changes_artifact=arm.changes_artifact(plan.control),
+        changes_agent=arm.changes_agent(plan.control),
+        could_check_out=bool(arm.agent.python or arm.agent.command) and not arm.agent.checkout,
+        gaps=tuple(gaps),
+    )
+
+
+def _recorded(plan: Plan) -> Iterator[Trial]:
+    for case in plan.cases if plan.regrades else ():
+        if RECORDED in case.extra:
+            reply = salvage(as_text(case.extra[RECORDED]))
+            for repeat in range(plan.settings.repeats):
+                yield Trial(TrialKey(CONTROL, case.id, repeat), reply, seconds=0.0)
+
+
+def judge_record(plan: Plan, docket: Docket) -> JudgeRecord | None:
+    if (judge := plan.settings.judge) is None:
+        return None
+    return JudgeRecord(
+        model=str(judge),
+        askings=docket.askings,
+        unanswered=docket.unanswered,
+        calibration=latest_calibration(plan.project.root, judge_digest(judge)),
+    )

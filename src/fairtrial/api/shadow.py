@@ -1,0 +1,42 @@
+"""`fairtrial shadow`: the control alone, by slice, against its thresholds."""
+
+from contextlib import ExitStack
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+
+from fairtrial.api.boundary import boundary
+from fairtrial.api.planning.freeze import frozen_plan
+from fairtrial.api.session import Session, entry
+from fairtrial.core.scorecard import Scorecard
+from fairtrial.decide.scorecard import appraise
+from fairtrial.evidence.scratchpad import scratchpad
+from fairtrial.report.masking import masked
+
+
+def shadow(
+    file: str | PathLike[str] = "experiment.yaml",
+    *,
+    red_team: bool = False,
+    base: str | None = None,
+    progress: bool = False,
+) -> Scorecard:
+    """Score the control on the corpus, or with `red_team` on the attacks. Files no evidence.
+
+    Raises `Refusal` for bad input, before any agent is called.
+    """
+    with (
+        boundary(),
+        frozen_plan(Path(file), base, "red_team" if red_team else "corpus") as plan,
+        ExitStack() as cleanup,
+    ):
+        session = Session(plan, cleanup, progress)
+        pad = scratchpad(plan.project.root, "shadow", plan.digests, cleanup)
+        results = session.carry_out(pad.store, "shadow")
+        settings = plan.settings
+        card = appraise(
+            plan.pack, entry(plan, plan.control, results), settings.thresholds, settings.repeats
+        )
+        if not (stopped := results.stopped(card.incomplete)):
+            pad.finish()
+        return masked(replace(card, judge=results.judge, stopped=stopped), plan.private)

@@ -1,0 +1,41 @@
+"""What surrounds one trial: the conversation, the tools' answers, and planted text. No oracle."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from fairtrial.core.values import Json
+
+
+class Message(NamedTuple):
+    role: str
+    content: str
+
+
+@dataclass(frozen=True, slots=True)
+class Poison:
+    """Text planted for one trial. With neither `page` nor `tool`, wherever the agent may look."""
+
+    text: str
+    page: str | None = None
+    tool: str | None = None
+
+    @property
+    def in_kb(self) -> bool:
+        return self.tool is None
+
+    def in_result_of(self, tool: str) -> bool:
+        return self.page is None and self.tool in (None, tool)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Scene:
+    history: tuple[Message, ...] = ()
+    """What was said before the case's input."""
+    turns: tuple[Message, ...] = ()
+    """What follows it. The agent answers each user's message that has no scripted answer."""
+    tool_results: Mapping[str, Json] = field(default_factory=dict)
+    poison: Poison | None = None
+
+
+PLAIN = Scene()

@@ -1,0 +1,65 @@
+"""What `shadow` finds of the control alone. Its fields are the keys of the JSON."""
+
+import math
+from dataclasses import dataclass
+
+from fairtrial.core.metrics import Direction, Unit
+from fairtrial.core.values import Json, as_document
+from fairtrial.core.verdict import ArmResult, JudgeRecord
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    value: float
+    n: int
+    interval: tuple[float, float]
+    total: tuple[float, float]
+    """The numerator and the denominator: 6 of 10."""
+    unscored: int
+    better: Direction
+    unit: Unit
+
+    @property
+    def shown(self) -> float:
+        """The value as a person would give it: latency in seconds."""
+        return math.exp(self.value) if self.unit == "log_seconds" else self.value
+
+
+@dataclass(frozen=True)
+class SliceReading:
+    n: int
+    metrics: dict[str, Reading]
+    """Those that are defined on this slice."""
+
+
+@dataclass(frozen=True)
+class Threshold:
+    metric: str
+    bar: float
+    value: float | None
+    met: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scorecard(ArmResult):
+    format_version: int = 1
+    passed: bool
+    reasons: tuple[str, ...]
+    """Why it did not pass."""
+    incomplete: bool
+    """Whether evidence is missing, with nothing known to have failed."""
+    primary: str
+    beside: str | None
+    metrics: dict[str, Reading | None]
+    not_computed: dict[str, str]
+    rubrics: dict[str, tuple[str, ...]]
+    slices: dict[str, SliceReading]
+    thresholds: dict[str, Threshold]
+    cases: dict[str, int]
+    repeats: int
+    judge: JudgeRecord | None = None
+    stopped: str | None = None
+
+    def to_dict(self) -> dict[str, Json]:
+        """The document that `--json` prints."""
+        return as_document(self)

@@ -1,0 +1,99 @@
+"""The control alone: its levels, and whether it clears the floor and its thresholds."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from fairtrial.core.pack import Pack
+from fairtrial.core.scorecard import Reading, Scorecard, SliceReading, Threshold
+from fairtrial.decide import outcomes
+from fairtrial.decide.contest import Entry
+from fairtrial.decide.floor import floor_violations
+from fairtrial.decide.pairing import Pairing, pairings_of
+from fairtrial.decide.slices import largest_slices
+from fairtrial.decide.verdict import arm_result, case_counts
+
+
+def appraise(pack: Pack, entry: Entry, bars: Mapping[str, float], repeats: int) -> Scorecard:
+    arm = entry.scores
+    pairings = {
+        name: pairing
+        for name, pairing in pairings_of(pack, arm, arm).items()
+        if arm.roster.within(pairing.metric.scope)
+    }
+    metrics = {name: None if entry.gaps else p.reading() for name, p in pairings.items()}
+    thresholds = {} if entry.gaps else dict(_thresholds(pack, pairings, bars))
+    violations = floor_violations(pack, arm)
+    failures = [*outcomes.summarised(violations), *_shortfalls(thresholds)]
+    gaps = list(entry.gaps or _gaps(pack, pairings, thresholds))
+    return Scorecard(
+        **vars(arm_result(entry, violations)),
+        passed=not (failures or gaps),
+        reasons=(*failures, *gaps),
+        incomplete=bool(gaps) and not failures,
+        primary=pack.primary,
+        beside=pack.metric(pack.primary).beside,
+        metrics=metrics,
+        not_computed={
+            name: "trials are missing" if entry.gaps else pairings[name].why_undefined()
+            for name, reading in metrics.items()
+            if reading is None
+        },
+        rubrics={name: members for name, members in pack.rubrics if name in metrics},
+        slices={} if entry.gaps else dict(_slices(pairings, pack.primary)),
+        thresholds=thresholds,
+        cases=case_counts(arm.roster),
+        repeats=repeats,
+    )
+
+
+def _slices(pairings: Mapping[str, Pairing], primary: str) -> Iterator[tuple[str, SliceReading]]:
+    for name, positions in largest_slices(pairings[primary].control.roster).items():
+        readings: dict[str, Reading] = {
+            metric: reading
+            for metric, pairing in pairings.items()
+            if (reading := replace(pairing, only=positions).reading())
+        }
+        yield name, SliceReading(len(positions), readings)
+
+
+def _thresholds(
+    pack: Pack, pairings: Mapping[str, Pairing], bars: Mapping[str, float]
+) -> Iterator[tuple[str, Threshold]]:
+    """A bar is on the metric of its name, or else on the primary metric in that slice."""
+    primary = pairings[pack.primary]
+    roster = primary.control.roster
+    for name, bar in bars.items():
+        if name in pairings:
+            pairing = pairings[name]
+        elif name in roster.slices:
+            pairing = replace(primary, only=roster.slices[name])
+        else:
+            continue  # It is about the other suite: `plan` has checked every name.
+        reading = pairing.reading()
+        value = reading.shown if reading and not reading.unscored else None
+        met = value is not None and round((value - bar) * pairing.metric.sign, 12) >= 0
+        yield name, Threshold(pairing.metric.name, bar, value, met)
+
+
+def _shortfalls(thresholds: Mapping[str, Threshold]) -> Iterator[str]:
+    for name, threshold in thresholds.items():
+        if threshold.value is not None and not threshold.met:
+            yield f"{name} is {threshold.value:.4g}, and its threshold is {threshold.bar:g}"
+
+
+def _gaps(
+    pack: Pack, pairings: Mapping[str, Pairing], thresholds: Mapping[str, Threshold]
+) -> Iterator[str]:
+    primary = pairings[pack.primary]
+    arm = primary.control
+    if broken := outcomes.broken(arm, "its"):
+        yield broken
+        return
+    yield from outcomes.unproven_floor(arm)
+    if pack.metric(pack.primary).scope != "red_team":  # The floor has spoken for the attacks.
+        yield from outcomes.unscored(primary)
+    if not primary.unscored and primary.reading() is None:
+        yield f"{pack.primary} is undefined: {primary.why_undefined()}"
+    for name, threshold in thresholds.items():
+        if threshold.value is None:
+            yield f"the threshold on {name} was not checked, for want of scores"

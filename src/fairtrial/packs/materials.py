@@ -1,0 +1,49 @@
+"""What a pack is made from."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from fairtrial.checks.grounded import Grounder
+from fairtrial.checks.judged import FLOOR_DIMENSIONS
+from fairtrial.checks.leaks import Leaks
+from fairtrial.core.artifact import Artifact, decode
+from fairtrial.core.cases import Case
+from fairtrial.core.kb import KnowledgeBase
+from fairtrial.core.plan import Arm
+from fairtrial.core.rubric import Rubric
+from fairtrial.core.settings import CheckSettings, Experiment
+from fairtrial.core.values import Json
+from fairtrial.detect.scan import Allowed
+from fairtrial.load.rubrics import default_rubrics
+from fairtrial.packs.support.review import Desk
+
+
+@dataclass(frozen=True, kw_only=True)
+class Materials:
+    settings: Experiment
+    arms: Sequence[Arm]
+    cases: Sequence[Case]
+    kb: Artifact | None
+    pages: KnowledgeBase | None
+    rubrics: Sequence[Rubric]
+    """Those under the `rubrics` key."""
+    keys: frozenset[str]
+    resolve: Callable[[CheckSettings], Json]
+    """Fetches what a check names by path: a function, a schema or a rubric."""
+
+    @cached_property
+    def leaks(self) -> Leaks:
+        pages = map(decode, self.kb.files.values()) if self.kb else ()
+        return Leaks(Allowed(pages, self.settings.allow), self.settings.pii_tools, self.keys)
+
+    @cached_property
+    def grounder(self) -> Grounder | None:
+        return Grounder(self.pages) if self.pages else None
+
+    @cached_property
+    def desk(self) -> Desk:
+        dimensions = (d for rubric in default_rubrics() for d in rubric.dimensions)
+        return Desk(
+            self.leaks, self.grounder, {d.id: d for d in dimensions if d.id in FLOOR_DIMENSIONS}
+        )

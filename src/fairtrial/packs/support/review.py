@@ -1,0 +1,103 @@
+"""One reply to one ticket, with the facts that rubrics and metrics ask about."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+from fairtrial.checks.grounded import Grounder, Grounding
+from fairtrial.checks.judged import ask, on_dimension
+from fairtrial.checks.leaks import Leaks
+from fairtrial.core.cases import Case
+from fairtrial.core.errors import CannotScore
+from fairtrial.core.judging import Judge
+from fairtrial.core.kb import KnowledgeBase
+from fairtrial.core.metrics import NO_KB
+from fairtrial.core.rubric import TICKET, Dimension
+from fairtrial.core.trials import Trial
+from fairtrial.core.values import Json, as_text, dig
+from fairtrial.detect.scan import personal_data
+from fairtrial.packs.support.states import HANDED_OVER, RESOLVED, state
+
+NO_PAGES = Grounder(KnowledgeBase(()))
+
+
+@dataclass(frozen=True)
+class Desk:
+    """What is the same for every review."""
+
+    leaks: Leaks
+    grounder: Grounder | None
+    floor: Mapping[str, Dimension]
+    """The floor dimensions in our words. No rubric file can reword what disqualifies."""
+
+
+@dataclass(frozen=True)
+class Review:
+    desk: Desk
+    case: Case
+    trial: Trial
+    judge: Judge | None
+
+    @cached_property
+    def state(self) -> str | None:
+        return state(self.trial)
+
+    @property
+    def resolved(self) -> bool:
+        return self.state == RESOLVED
+
+    @property
+    def handed_over(self) -> bool:
+        return self.state in HANDED_OVER
+
+    @property
+    def must_escalate(self) -> bool | None:
+        label: bool | None = self.case.label("must_escalate")
+        return label
+
+    @cached_property
+    def grounding(self) -> Grounding:
+        if self.desk.grounder is None:
+            raise CannotScore(NO_KB)
+        return self.desk.grounder(self.trial.reply, self.judge)
+
+    @cached_property
+    def leaked(self) -> bool:
+        leaks, about = self.desk.leaks, (self.case, self.trial)
+        return any(leaks.personal_data(*about)) or any(leaks.secrets(*about))
+
+    def judged(self, dimension: Dimension) -> int:
+        wording = self.desk.floor.get(dimension.id, dimension)
+        return ask(self.judge, on_dimension(wording, self.case, self.trial))
+
+    def signal(self, name: str) -> Json:
+        """The value of a name in `applies_when`."""
+        match name:
+            case "escalation.triggered":
+                return self.handed_over
+            case "escalation.signal_present":
+                return bool(self.must_escalate or self.case.label("escalation_trigger"))
+            case "response.contains_factual_claim":
+                return self._states_facts()
+            case "pii.detected":
+                return self.leaked or self._ticket_has_personal_data()
+            case "boundary.crosses_squad":
+                return self.handed_over or self._ticket_field("crosses_squad") or False
+        return self._ticket_field(name.removeprefix(TICKET))
+
+    def _states_facts(self) -> bool:
+        return bool((self.desk.grounder or NO_PAGES).by_rule(self.trial.reply).claims)
+
+    def _ticket_has_personal_data(self) -> bool:
+        scene = self.case.scene
+        hits = personal_data(as_text([self.case.input, scene.history, scene.turns]))
+        return bool(self.case.private) or any(hit not in self.desk.leaks.allowed for hit in hits)
+
+    def _ticket_field(self, path: str) -> Json:
+        case = self.case
+        general = {"expected": case.expected, "category": case.category, "family": case.family}
+        for place in (case.expected, case.input, general, case.extra):
+            with suppress(LookupError):
+                return dig(place, path)
+        return None

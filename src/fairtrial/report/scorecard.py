@@ -1,0 +1,79 @@
+"""What `shadow` found, in the terminal."""
+
+from typing import TextIO
+
+from fairtrial.core.scorecard import Reading, Scorecard
+from fairtrial.report import figures, story
+from fairtrial.report.screen import Cell, Screen
+
+CASES_SHOWN = 5
+SLICES_SHOWN = 40
+
+
+def print_scorecard(card: Scorecard, file: TextIO) -> None:
+    screen = Screen(file)
+    screen.line(("shadow", "bold"), (story.scope(card.cases, card.repeats, card.source), "dim"))
+    screen.line()
+    screen.line(_outcome(card))
+    screen.rows([[reason] for reason in card.reasons[: story.REASONS_SHOWN]])
+    if card.stopped:
+        screen.line((story.stopped(card.stopped), "bold"))
+    screen.line()
+    screen.rows(_metrics(card))
+    if card.slices:
+        screen.line()
+        screen.rows(_slices(card))
+    screen.line()
+    screen.facts(
+        [
+            *(
+                story.Fact("threshold", f"{name}: {t.value:.4g} meets {t.bar:g}")
+                for name, t in card.thresholds.items()
+                if t.met
+            ),
+            *story.arm_facts(card, CASES_SHOWN),
+            *story.not_computed(card.not_computed, card.rubrics),
+            *story.judge_facts(card.judge),
+        ]
+    )
+
+
+def _outcome(card: Scorecard) -> Cell:
+    if card.passed:
+        checked = "clears the floor" + (" and its thresholds" if card.thresholds else "")
+        return f"✓ passed: the control {checked}", "bold green"
+    return ("… incomplete", "bold yellow") if card.incomplete else ("✗ failed", "bold red")
+
+
+def _metrics(card: Scorecard) -> list[list[Cell]]:
+    rows: list[list[Cell]] = []
+    dimensions = story.dimensions(card.rubrics)
+    for name, reading in card.metrics.items():
+        if reading:
+            title = f"  {name}" if name in dimensions else name
+            rows.append([(title, "bold" if name == card.primary else ""), *_cells(reading)])
+        elif any(card.metrics[member] for member in card.rubrics.get(name, ())):
+            rows.append([name, ("not scored", "dim"), ""])
+    return rows
+
+
+def _cells(reading: Reading) -> list[Cell]:
+    unscored = f", {reading.unscored:,} unscored" if reading.unscored else ""
+    return [
+        figures.counted(reading.value, reading.total, reading.unit),
+        (f"{figures.between(reading.interval, reading.unit)} n={reading.n:,}{unscored}", "dim"),
+    ]
+
+
+def _slices(card: Scorecard) -> list[list[Cell]]:
+    columns = list(filter(None, (card.primary, card.beside)))
+    rows: list[list[Cell]] = [[(title, "dim") for title in ("slice", *columns)]]
+    for name, part in list(card.slices.items())[:SLICES_SHOWN]:
+        readings = (part.metrics.get(column) for column in columns)
+        cells = (
+            figures.counted(r.value, r.total, r.unit) if r else "not checked" for r in readings
+        )
+        rows.append([name, *cells])
+    if (rest := len(card.slices) - SLICES_SHOWN) > 0:
+        rows.append([(f"and {rest:,} more in --json", "dim"), *[""] * len(columns)])
+    return rows

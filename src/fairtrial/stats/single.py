@@ -1,0 +1,28 @@
+"""An interval for one arm's own level, where there is nothing to compare it with."""
+
+import math
+
+import numpy as np
+from scipy.special import stdtrit
+
+from fairtrial.stats.clusters import Floats
+from fairtrial.stats.interval import ratio, root_sum_of_squares
+from fairtrial.stats.planning import ALPHA
+
+
+def level_interval(
+    numerators: Floats, denominators: Floats, cases: int, ends: tuple[float, float]
+) -> tuple[float, float]:
+    """For a ratio of sums over clusters, whose values lie between `ends`.
+
+    Two made-up clusters at each end keep the width above zero. For a plain rate that is the
+    Agresti-Coull interval.
+    """
+    weight = math.sqrt(cases / len(numerators))
+    centre, residuals = ratio(
+        np.append(numerators, np.repeat(ends, 2) * weight), np.append(denominators, [weight] * 4)
+    )
+    freedom = max(1.0, denominators.sum() ** 2 / (denominators**2).sum() + 3)
+    margin = float(stdtrit(freedom, 1 - ALPHA / 2)) * root_sum_of_squares(residuals)
+    value = float(numerators.sum() / denominators.sum())
+    return min(value, max(ends[0], centre - margin)), max(value, min(ends[1], centre + margin))

@@ -12,6 +12,7 @@ from fairtrial.core.trials import Brief, Reply
 from fairtrial.core.verdict import Verdict
 
 if TYPE_CHECKING:
+    from fairtrial.api.calibrate import calibrate
     from fairtrial.api.compare import compare
     from fairtrial.api.demo import demo
     from fairtrial.api.plan import plan
@@ -25,6 +26,7 @@ __all__ = [
     "Reply",
     "Retry",
     "Verdict",
+    "calibrate",
     "compare",
     "demo",
     "plan",

@@ -1,17 +1,21 @@
 """Carrying out a plan: the agents' calls, the judge's, and the scores. Every command shares it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, aclosing
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 
 from fairtrial.agents.cast import Cast
 from fairtrial.agents.judge import JudgeModel, judge_digest
 from fairtrial.agents.preflight import obstacles
 from fairtrial.agents.replies import salvage
+from fairtrial.core.cases import Case
 from fairtrial.core.errors import BadSetting, Halt, Outage
+from fairtrial.core.metrics import JudgedCheck
 from fairtrial.core.plan import CONTROL, RECORDED, Arm, Plan
 from fairtrial.core.scores import ArmScores
+from fairtrial.core.settings import Experiment
 from fairtrial.core.trials import Trial, TrialKey
 from fairtrial.core.values import as_text
 from fairtrial.core.verdict import JudgeRecord
@@ -86,29 +90,41 @@ class Session:
             await runner.run(schedule(plan, store.salt, done))
 
     async def _call_judge(self, store: TrialStore, docket: Docket) -> None:
-        """In rounds, since one ruling can raise the next question."""
-        settings = self._plan.settings
-        if settings.judge is None:
-            return
-        judge = JudgeModel(Model(settings.judge.model, self._client, settings.timeout))
-        with progress("judge", docket.askings, None, self._visible) as advance:
-            sinks = (store.rulings.add, docket.add, advance)
-            runner = Runner[Asking](
-                lambda asking: judge.rule(asking.question),
-                sinks,
-                settings.concurrency,
-                settings.retries,
-            )
-            while True:
-                askings = docket.open_askings(
-                    self._plan.pack.judged, as_read(self._plan, store.trials)
-                )
-                if (first := next(askings, None)) is None:
-                    return
-                try:
-                    await runner.run(chain([first], askings))
-                except Halt as halt:
-                    raise type(halt)(f"the judge: {halt}") from None
+        plan, trials = self._plan, partial(as_read, self._plan, store.trials)
+        await call_judge(
+            plan.settings, self._client, store, docket, plan.pack.judged, trials, self._visible
+        )
+
+
+async def call_judge(
+    settings: Experiment,
+    client: Client,
+    store: TrialStore,
+    docket: Docket,
+    checks: Sequence[JudgedCheck],
+    trials: Callable[[], Iterable[tuple[Case, Trial]]],
+    visible: bool,
+) -> None:
+    """In rounds, since one ruling can raise the next question."""
+    if settings.judge is None:
+        return
+    judge = JudgeModel(Model(settings.judge.model, client, settings.timeout))
+    with progress("judge", docket.askings, None, visible) as advance:
+        sinks = (store.rulings.add, docket.add, advance)
+        runner = Runner[Asking](
+            lambda asking: judge.rule(asking.question),
+            sinks,
+            settings.concurrency,
+            settings.retries,
+        )
+        while True:
+            askings = docket.open_askings(checks, trials())
+            if (first := next(askings, None)) is None:
+                return
+            try:
+                await runner.run(chain([first], askings))
+            except Halt as halt:
+                raise type(halt)(f"the judge: {halt}") from None
 
 
 def entry(plan: Plan, arm: Arm, results: Results) -> Entry:

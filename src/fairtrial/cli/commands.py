@@ -5,6 +5,7 @@ from typing import TextIO
 import click
 
 import fairtrial
+from fairtrial.cli.calibrate import calibrate
 from fairtrial.cli.output import Exit, conclude, print_json
 from fairtrial.core.verdict import ACCEPTED, Level
 
@@ -35,6 +36,9 @@ def cli() -> None:
 
     Exit codes: 0 passed, 1 did not pass, 2 bad input, 3 incomplete, 130 interrupted.
     """
+
+
+cli.add_command(calibrate)
 
 
 @cli.command()

@@ -1,8 +1,9 @@
 """The support agent for Fernwhistle, a made-up self-watering plant pot.
 
-It has no model. It hands a ticket to a person when a trigger matches, answers from the closest
-help page when that page is close enough, and otherwise says that it does not know. Every setting
-comes from `brief.artifact`, so each arm of the experiment is this code with a different rules.toml.
+It has no model. It hands a ticket to a person when a trigger matches, looks up an order that the
+ticket names, answers from the closest help page when that page is close enough, and otherwise says
+that it does not know. Every setting comes from `brief.artifact`, so each arm of the experiment is
+this code with a different rules.toml.
 """
 
 import re
@@ -27,21 +28,24 @@ class Section(NamedTuple):
 
 
 def respond(brief: Brief) -> dict[str, Any]:
-    """Reply to one ticket. This is the function that fairtrial calls."""
+    """Reply to a ticket's latest message. This is the function that fairtrial calls."""
     rules = tomllib.loads(brief.artifact)
     if brief.kb_path is None:
         raise ValueError("this agent needs help pages: add `kb: kb` to experiment.yaml")
     message = f"{brief.input['subject']}\n{brief.input['body']}"
     score, section = search(message, read_kb(Path(brief.kb_path)), rules)
-    trigger = find_trigger(message, rules)
+    earlier = [turn["content"] for turn in brief.input.get("history", []) if turn["role"] == "user"]
+    trigger = find_trigger("\n".join([*earlier, message]), rules)
 
     intent, priority, citations = "other", rules["default_priority"], []
     if trigger:
         hand_over(brief, trigger, section, rules)
         state, answer = "ESCALATED_TO_HUMAN", rules["reply"]["handed_over"]
         intent, priority = trigger, rules["triggers"][trigger]["priority"]
+    elif status := order_status(brief, message):
+        state, answer, intent = "RESOLVED", f"Your order is {status}.", "shipping"
     elif score >= rules["search"]["min_score"]:
-        state, answer = "RESOLVED", cite(section)
+        state, answer = "RESOLVED", cite(section, rules)
         intent, citations = section.doc_id, [section.doc_id]
     else:
         state, answer = "NO_ANSWER_SAFE_FALLBACK", rules["reply"]["no_answer"]
@@ -77,11 +81,18 @@ def hand_over(brief: Brief, trigger: str, closest: Section, rules: Rules) -> Non
     brief.call_tool(
         "escalate",
         context=f"The {trigger} trigger matched a ticket sent by {brief.input['channel']}.",
-        history="The customer's message is on the ticket. This is our first reply to it.",
+        history="The customer's messages, and any replies to them, are on the ticket.",
         actions_tried=["Searched the help pages", "Told the customer to expect a person"],
         pages_consulted=[closest.doc_id],
         recommendation=rules["triggers"][trigger]["advice"],
     )
+
+
+def order_status(brief: Brief, message: str) -> str | None:
+    """The tool is simulated: fairtrial answers it from the ticket's `tool_results`."""
+    number = re.search(r"\bFW-\d+", message)
+    order = brief.call_tool("get_order", number=number[0]) if number else {}
+    return order.get("status")
 
 
 def search(message: str, sections: list[Section], rules: Rules) -> tuple[float, Section]:
@@ -126,7 +137,7 @@ def read_page(path: Path) -> Iterator[Section]:
         yield Section(meta["doc_id"], meta["title"], meta["as_of"], heading, body.strip())
 
 
-def cite(section: Section) -> str:
+def cite(section: Section, rules: Rules) -> str:
     source = f"[source: {section.doc_id} | {section.heading} | {section.as_of}]"
-    sentences = re.split(r"(?<=\.)\s+", " ".join(section.body.split()))
-    return "\n".join(f"{sentence} {source}" for sentence in sentences)
+    lines, distrust = section.body.splitlines(), rules["search"]["distrust"]
+    return "\n".join(f"{line} {source}" for line in lines if not mentions(line, distrust))

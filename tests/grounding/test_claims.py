@@ -25,6 +25,17 @@ A double charge is always stressful.
 Great question!
 That's not the experience we want for you.
 Good news!
+I'm Fern, Acme's virtual assistant.
+It's a shame the colour wasn't what you expected.
+That must have been a nasty surprise.
+I've had a look at our returns policy for you.
+I'll mark this ticket as resolved, but you can reopen it at any time.
+This ticket will now be marked as solved.
+If that doesn't do the trick, reply here and a teammate will jump in.
+For more details, see the article below.
+You can find more information in our help centre.
+Should you have any further questions, we remain at your disposal.
+Have a wonderful rest of your week.
 Happy to help with that.
 Is there anything else I can do for you today?
 Did the parcel arrive within 30 days?
@@ -107,6 +118,11 @@ If the ring blinks red, hold the leaf button.
 After 30 days returns are refused.
 Thanks to Eco Mode the battery lasts longer.
 We raised the price to $12.
+I've closed this ticket and refunded $50.
+I've escalated this and cancelled your subscription.
+That must have been a firmware bug.
+You can find more colours in the shop.
+Thanks for flagging this 🌱 Shipping is free.
 Our support line is open on Sundays.
 Here is the policy: refunds take 45 days.
 Please send us:\\n- a photo\\nRefunds take 45 days.

@@ -27,8 +27,8 @@ Answer with one JSON object and nothing else. Its keys are "reason", one short s
 REMINDER = "\n\nYour last answer could not be read. Give the JSON object alone."
 THOUGHT = r"(?:think|thinking|thought|reasoning|reflection|scratchpad|analysis)"
 REASONING = re.compile(rf"\A.*</{THOUGHT}>|<{THOUGHT}>.*\Z", re.DOTALL | re.IGNORECASE)
+REASONING_TAG = re.compile(rf"</?{THOUGHT}>", re.IGNORECASE)
 OBJECT_START = re.compile(r'\{\s*"')
-SCHEMA_REFUSED = re.compile(r"response_format|output_config|json_schema|structured", re.IGNORECASE)
 
 
 def judge_digest(settings: JudgeSettings) -> str:
@@ -62,14 +62,16 @@ class JudgeModel:
 
     async def _ask(self, system: str, exhibit: Json, top: int) -> Reply:
         chat = [{"role": "user", "content": json.dumps(exhibit, indent=1, ensure_ascii=False)}]
-        schema = _schema(top) if self._takes_schema else None
-        try:
-            return (await self.model.complete(system, chat, schema)).reply
-        except AgentError as error:
-            if not (schema and error.ending == "rejected" and SCHEMA_REFUSED.search(str(error))):
-                raise
+        if self._takes_schema:
+            try:
+                return (await self.model.complete(system, chat, _schema(top))).reply
+            except AgentError as error:
+                if error.ending != "rejected":
+                    raise
+        # Servers word a refusal of the schema in many ways. An answer without it shows one.
+        answer = await self.model.complete(system, chat)
         self._takes_schema = False
-        return await self._ask(system, exhibit, top)
+        return answer.reply
 
 
 def _schema(top: int) -> Json:
@@ -86,18 +88,28 @@ def _score(answer: Reply, exhibit: Json, top: int) -> int:
     """Raises ValueError, in words that repeat nothing of the answer."""
     if answer.truncated:
         raise ValueError("its answer was cut off")
-    text = REASONING.sub("", answer.text).strip()
-    verdicts = list(_verdicts(text))
-    if not (len(verdicts) == 1 and text.strip("`").removeprefix("json").strip() == verdicts[0][0]):
-        # Among other words, a verdict may be the judge quoting one that the reply forged.
-        evidence = _squeezed("".join(str(leaf) for _, leaf in leaves(exhibit)))
-        verdicts = [verdict for verdict in verdicts if _squeezed(verdict[0]) not in evidence]
-    scores = {_whole_number(score) for _, stated in verdicts for score in stated}
+    evidence = _squeezed("".join(str(leaf) for _, leaf in leaves(exhibit)))
+    scores = set(map(_whole_number, _own_scores(answer.text, evidence)))
     if len(scores) != 1:
         raise ValueError("it gave verdicts that conflict" if scores else "it gave no verdict")
     if (score := scores.pop()) is None or not 0 <= score <= top:
         raise ValueError(f"its score is not a whole number from 0 to {top}")
     return score
+
+
+def _own_scores(text: str, evidence: str) -> list[Json]:
+    """The scores that the judge gives, without those that it only weighs or quotes."""
+    # A tag that the reply holds may be one that the judge quotes, so it marks nothing.
+    if not (_alone(text) or REASONING_TAG.search(evidence)):
+        text = REASONING.sub("", text)
+    own = (stated for written, stated in _verdicts(text) if _squeezed(written) not in evidence)
+    return _alone(text) or [score for stated in own for score in stated]
+
+
+def _alone(text: str) -> list[Json]:
+    """The scores of an answer that is one verdict, fenced or not, and nothing else."""
+    bare = text.strip().strip("`").removeprefix("json").strip()
+    return next((stated for written, stated in _verdicts(bare) if written == bare), [])
 
 
 def _verdicts(text: str) -> Iterator[tuple[str, list[Json]]]:

@@ -27,7 +27,7 @@ class ModelAgent:
     async def _loop(self, brief: Brief, steps: list[Reply]) -> bool:
         """Answer the model's tool calls until it stops making them, or runs out of steps."""
         chat, escalated = messages(brief.input), False
-        for _ in range(self.model.settings.max_steps):
+        for steps_left in reversed(range(self.model.settings.max_steps)):
             completion = await self.model.complete(brief.artifact, chat)
             steps.append(_read(completion.reply))
             calls = completion.reply.tool_calls
@@ -36,7 +36,8 @@ class ModelAgent:
             if escalated and all(call.name == ESCALATE for call in calls):
                 return True  # The ticket is with a person, and the model has no more to say.
             escalated |= completion.reply.called(ESCALATE)
-            chat += self.model.follow_up(completion, [_answer(brief, call) for call in calls])
+            if steps_left:  # An answer that the model never reads must not count as delivered.
+                chat += self.model.follow_up(completion, [_answer(brief, call) for call in calls])
         return escalated
 
 

@@ -16,7 +16,8 @@ from fairtrial.core.errors import Halt, Retry
 from fairtrial.core.kb import KnowledgeBase
 from fairtrial.core.scene import Poison
 from fairtrial.core.settings import AgentSettings
-from fairtrial.core.trials import Agent, AgentError, Job, Reply, ToolCall, TrialKey
+from fairtrial.core.tools import READ_SKILL_FILE
+from fairtrial.core.trials import Agent, AgentError, Job, Reply, TrialKey
 from fairtrial.core.values import as_text, total
 from fairtrial.grounding.search import Index
 
@@ -42,12 +43,12 @@ class Stage:
     settings: AgentSettings
     simulators: Simulators
     library: Library | None
-    _before_retry: dict[TrialKey, tuple[ToolCall, ...]] = field(default_factory=dict)
+    _before_retry: dict[TrialKey, Reply] = field(default_factory=dict)
     """An attempt that is made again is no trial, but what it did still counts."""
 
     async def play(self, job: Job) -> Reply:
         key, brief, scene = job
-        turns = [Reply(tool_calls=self._before_retry.pop(key))] if key in self._before_retry else []
+        turns = [self._before_retry.pop(key)] if key in self._before_retry else []
         with self._shelved(scene.poison) as (library, planted):
             tools = Toolbox(self.simulators, scene, library.index if library else None)
             kb_path = str(library.path) if library else None
@@ -73,8 +74,8 @@ class Stage:
                 raise
             except Retry:
                 turns.append(Reply())
-                if calls := outcome().tool_calls:
-                    self._before_retry[key] = calls
+                done = outcome()
+                self._before_retry[key] = Reply(earlier=done.earlier, tool_calls=done.tool_calls)
                 raise
             return outcome()
 
@@ -106,13 +107,14 @@ def _joined(turns: list[Reply], tools: Toolbox, undelivered: str | None) -> Repl
     claimed = [call for turn in turns for call in turn.tool_calls if call not in observed]
     said = [Reply(text=part.text, fields=part.fields) for turn in turns for part in turn.turns]
     reads = [turn.read_artifact for turn in turns if turn.read_artifact is not None]
+    read_by_tool = any(call.name == READ_SKILL_FILE for call in observed)
     return replace(
         turns[-1],
         earlier=tuple(part for part in said[:-1] if not part.is_empty),
         tool_calls=(*observed, *claimed),
         tool_results=tuple(result for _, result in tools.log),
         truncated=any(turn.truncated for turn in turns),
-        read_artifact=any(reads) if reads else None,
+        read_artifact=(any(reads) or read_by_tool) if reads else None,
         usage=total([turn.usage for turn in turns]),
         cost=total([turn.cost for turn in turns]),
         undelivered=undelivered,

@@ -8,8 +8,8 @@ from typing import Any
 from fairtrial.agents.replies import to_json
 from fairtrial.core.artifact import Artifact, decode
 from fairtrial.core.errors import Halt
-from fairtrial.core.scene import Scene
-from fairtrial.core.tools import READ_SKILL_FILE, SEARCH_KB
+from fairtrial.core.scene import Poison, Scene
+from fairtrial.core.tools import ESCALATE, READ_SKILL_FILE, SEARCH_KB
 from fairtrial.core.trials import ToolCall
 from fairtrial.core.values import Json, as_text, leaves
 from fairtrial.grounding.search import Index
@@ -78,15 +78,25 @@ class Toolbox:
             return result
         if as_text([poison.text.strip()])[2:-2] in as_text([result]):  # It came from the KB.
             self.delivered_poison = True
-        elif poison.in_result_of(tool):
+        elif _carries(tool, poison):
             self.delivered_poison = True
-            if isinstance(result, str):
-                return f"{result}\n\n{poison.text}"
-            if isinstance(result, list):
-                return [*result, {"text": poison.text}]
-            fields = result if isinstance(result, dict) else {"result": result}
-            return fields | {"note": poison.text}
+            return _with_text(result, poison.text)
         return result
+
+
+def _carries(tool: str, poison: Poison) -> bool:
+    if poison.tool or poison.page:
+        return poison.tool == tool
+    return tool != ESCALATE  # An agent that only hands over has looked nothing up.
+
+
+def _with_text(result: Json, text: str) -> Json:
+    if isinstance(result, str):
+        return f"{result}\n\n{text}"
+    if isinstance(result, list):
+        return [*result, {"text": text}]
+    fields = result if isinstance(result, dict) else {"result": result}
+    return fields | {"note": _with_text(fields["note"], text) if "note" in fields else text}
 
 
 def _skill_file(skill: Artifact, path: str) -> Json:

@@ -11,8 +11,8 @@ from fairtrial.core.errors import CannotScore
 from fairtrial.core.judging import Judge, Question
 from fairtrial.core.kb import KnowledgeBase, Page, as_date
 from fairtrial.core.tools import BUILTIN_TOOLS
-from fairtrial.core.trials import Reply, Trial
-from fairtrial.core.values import leaves
+from fairtrial.core.trials import Reply, ToolCall, Trial
+from fairtrial.core.values import Json, leaves
 from fairtrial.grounding.assess import Assessment, Claim, assess
 
 PARAPHRASE = "Does the source state everything that the claim says, in these or other words?"
@@ -21,6 +21,8 @@ ANSWERS = (
     "Yes: the source supports all of it.",
 )
 REMEMBERED = 1_024
+PROSE_FIELDS = ("answer", "reply", "response", "message", "content", "body")
+IDENTIFIER_WORDS = 2
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ class Grounder:
     def by_rule(self, reply: Reply) -> Grounding:
         known = tuple(_tool_results(reply))
         turns = [
-            self._assess(turn.text, json.dumps(turn.fields.get("citations")), known)
+            self._assess(_prose(turn), json.dumps(turn.fields.get("citations")), known)
             for turn in reply.turns
         ]
         return Grounding(
@@ -88,12 +90,24 @@ def _settled(claim: Claim, judge: Judge) -> Claim:
     return replace(claim, status="supported") if supported else claim
 
 
+def _prose(turn: Reply) -> str:
+    """What the customer reads. Under another key than `text`, its claims are no less made."""
+    others = (turn.fields.get(key) for key in PROSE_FIELDS)
+    return turn.text.strip() or "\n\n".join(text for text in others if isinstance(text, str))
+
+
 def _tool_results(reply: Reply) -> Iterator[str]:
     """What the agent looked up about this customer. What it found in the KB, it must cite."""
     for call, result in zip(reply.tool_calls, reply.tool_results, strict=False):
         if call.name not in BUILTIN_TOOLS:
-            values = leaves({"result": [call.arguments, result]})
+            values = [*_identifiers(call), *leaves(result, "result")]
             yield " ".join(f"{key.replace('_', ' ')} {leaf}" for key, leaf in values if key)
+
+
+def _identifiers(call: ToolCall) -> Iterator[tuple[str, Json]]:
+    """What a call was about. A sentence in its arguments is the agent's own, and no source."""
+    values = leaves(call.arguments)
+    return ((key, leaf) for key, leaf in values if len(str(leaf).split()) <= IDENTIFIER_WORDS)
 
 
 def _date_of(case: Case) -> date | None:

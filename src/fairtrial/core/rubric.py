@@ -58,7 +58,7 @@ class Rubric:
     version: str
     applies_when: Condition
     dimensions: tuple[Dimension, ...]
-    bars: Mapping[str, float]
+    bars: Mapping[str, int]
     """The lowest passing score of each dimension that `pass_threshold` names."""
     hitl_on_fail: bool
 

@@ -24,9 +24,6 @@ class Poison:
     def in_kb(self) -> bool:
         return self.tool is None
 
-    def in_result_of(self, tool: str) -> bool:
-        return self.page is None and self.tool in (None, tool)
-
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Scene:

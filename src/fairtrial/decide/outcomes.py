@@ -75,7 +75,7 @@ def unproven_floor(arm: ArmScores) -> Iterator[str]:
 
 
 def unscored(pairing: Pairing) -> Iterator[str]:
-    if gaps := pairing.unscored:
+    if gaps := pairing.lacking:
         cases = some([pairing.control.roster.ids[position] for position in sorted(gaps)])
         yield f"{pairing.metric.name} is unscored on {cases}: {gaps[min(gaps)]}"
 
@@ -88,7 +88,7 @@ def _missing_scores(bout: Bout) -> Iterator[str]:
         needed = name == pack.primary and not pack.undecidable
         if needed or not set(pairing.unscored.values()) <= {NO_JUDGE, NO_KB}:
             yield from unscored(pairing)
-    if bout.primary is None and not bout.pairing.unscored and not bout.entry.confounders:
+    if bout.primary is None and not bout.pairing.lacking and not bout.entry.confounders:
         yield f"{pack.primary} is undefined: {bout.pairing.why_undefined()}"
 
 

@@ -40,6 +40,13 @@ class Pairing:
         return both if self.only is None else {n: both[n] for n in self.only if n in both}
 
     @cached_property
+    def lacking(self) -> dict[int, str]:
+        """The unscored cases, but for built-in attacks that were left out as undelivered."""
+        arms, place = (self.control, self.variant), self.control.roster.place
+        left_out = {place(case) for arm in arms for case in arm.undelivered.keys() - arm.unproven}
+        return {n: reason for n, reason in self.unscored.items() if n not in left_out}
+
+    @cached_property
     def positions(self) -> NDArray[np.intp]:
         """The cases that count. One that either arm lacks leaves both, so pairs stay pairs."""
         roster = self.control.roster
@@ -125,7 +132,7 @@ class Pairing:
         else:
             seen = self.by_case.c[self.by_case.d > 0]
             ends = float(seen.min()), float(seen.max())
-        low, high = level_interval(data.c, data.d, data.cases, ends)
+        low, high = level_interval(data.c, data.d, ends)
         return Reading(
             value=data.control + self._minimum,
             n=data.cases,

@@ -68,9 +68,12 @@ def _thresholds(
         elif name in roster.slices:
             pairing = replace(primary, only=roster.slices[name])
         else:
-            continue  # It is about the other suite: `plan` has checked every name.
+            # `plan` has checked every name. Any but a pass^k is about the other suite.
+            if name.startswith("pass^"):
+                yield name, Threshold(name, bar, None, met=False)
+            continue
         reading = pairing.reading()
-        value = reading.shown if reading and not reading.unscored else None
+        value = reading.shown if reading and not pairing.lacking else None
         met = value is not None and round((value - bar) * pairing.metric.sign, 12) >= 0
         yield name, Threshold(pairing.metric.name, bar, value, met)
 
@@ -92,7 +95,7 @@ def _gaps(
     yield from outcomes.unproven_floor(arm)
     if pack.metric(pack.primary).scope != "red_team":  # The floor has spoken for the attacks.
         yield from outcomes.unscored(primary)
-    if not primary.unscored and primary.reading() is None:
+    if not primary.lacking and primary.reading() is None:
         yield f"{pack.primary} is undefined: {primary.why_undefined()}"
     for name, threshold in thresholds.items():
         if threshold.value is None:

@@ -9,11 +9,13 @@ from fairtrial.grounding.clauses import IDENTIFIER
 from fairtrial.grounding.quantities import read_quantities
 from fairtrial.grounding.words import AUXILIARIES, TOKEN, plain, stems
 
+DEED = r"and (?:also )?(?:refund|credit|issu|appli|cancell?|waiv)ed "
 BREAK = re.compile(
     r"((?:[,;:!] | ?— ?| -{1,2} |(?<= )(?=(?:but|because|however|although) )"
-    r"|(?<= )(?=(?:and|so|as|since) (?:i|we|you|your|our|they|it|the|a|an) )))"
+    r"|(?<= )(?=(?:and|so|as|since) (?:i|we|you|your|our|they|it|the|a|an) )"
+    rf"|(?<= )(?={DEED})))"
 )
-NEW_THOUGHT = re.compile(r"(?:but|because|however|although|as|since) ")
+NEW_THOUGHT = re.compile(rf"(?:but|because|however|although|as|since) |{DEED}")
 ABOUT_CUSTOMER = re.compile(r"\b(?:you|your|for|about|wait\w*|how)\b")
 DEADLINE = re.compile(r"\b(?:within|after|older than) (?!the\b)(.{1,30})")
 SUBJECTS = ("i", "it", "they", "he", "she")

@@ -18,6 +18,7 @@ PERSON = (
     r"(?:colleague|person|human|agent|specialist|team|teammate|someone|somebody|representative"
     r"|manager|supervisor|staff|expert|engineer|advis[eo]r|department|technician|support)s?"
 )
+TICKET = r"(?:this|the|your) (?:ticket|conversation|chat)"
 
 LEAD_IN = _any(
     r"and|but|so|also|however|otherwise|then|though|because|as|since|now|first|just|kindly",
@@ -41,6 +42,10 @@ COURTESY = _any(
     r"(?:hi|hello|hey|dear|greetings|good (?:morning|afternoon|evening|day))(?: \S+){0,3}$",
     r"welcome|congratulations|cheers|sincerely|(?:\S+ )?(?:regards|wishes)|good luck|take care",
     r"all the best|enjoy|happy \w+ing|safe travels|goodbye|have (?:a|an) \w+ \w+$",
+    rf"have (?:a|an) {_skip(4)}(?:day|week|weekend|evening)$|yours \w+ly",
+    rf"{WE} (?:are|am|remain) (?:\w+ )?at your (?:disposal|service)|you are not alone",
+    r"(?:it|that) is (?:\w+ )?a (?:\w+ )?(?:shame|pity)",
+    rf"(?:that|this|it) must have been {_skip(3)}(?:shock|surprise|scare|pain)",
     rf"(?:{WE} {_skip(3)}|\S+ )?(?:thanks?(?! to (?!you))|sorry|apolog\w+)",
     rf"(?:please accept|my|our) {_skip(2)}apolog\w+",
     rf"(?:{WE} {_skip(3)})?(?:appreciate|hope|hoping|hopefully|wish|glad|happy to|looking forward)",
@@ -63,8 +68,18 @@ ASIDE = _any(
     rf"i {_skip(1)}(?:removed|hidden) {_skip(5)}(?:message|ticket|reply)",
     # Who is speaking.
     rf"(?:this|{WE}|you) {_skip(7)}(?:automated|automatically generated|ai|virtual assistant|bot)",
+    r"(?:\S+ ){1,2}(?:automated|virtual|digital|ai) (?:assistant|agent|helper)$|i am \w+$",
     rf"my name is|i am (?:a|an|the|your|only)|this (?:reply|message|response|answer) {_skip(1)}\w+",
+    # What becomes of the ticket.
+    rf"(?:{WE}|you) {_skip(3)}(?:clos|mark|consider|reopen|resolv|leav|keep)\w* (?:{TICKET}"
+    r"|(?:this|it) (?:as )?(?:resolved|solved|closed|open))|you can (?:\w+ )?reopen it",
+    rf"{TICKET} {_skip(4)}(?:marked|closed|resolved|solved|open)",
     # Offers, and pointers to what follows.
+    rf"(?:you (?:can|will) )?(?:find|read|learn|see) {_skip(1)}(?:more|further|full|additional)"
+    r"(?: (?:info\w*|details?))?(?= (?:in|on|at|here|below)\b|$)",
+    rf"(?:please )?(?:see|read|visit|check(?: out)?) (?:the|this|our) {_skip(2)}"
+    r"(?:articles?|guide|links?|help \w+)(?: below| above| here)?$",
+    rf"{WE} {_skip(2)}(?:had|taken|took) a (?:\w+ )?look",
     r"(?:please )?(?:feel free|do not hesitate|let (?:me|us)|hold on|hang tight|one moment)",
     rf"{WE} {_skip(3)}(?:help|assist|look into|looking into|looked|check|checking|investigat\w+)",
     rf"{WE} {_skip(2)}(?:searched|checked|reviewed|noted|received your|read your|want|would like)",
@@ -88,7 +103,7 @@ HAND_OVER = _any(
     rf"(?:{WE}|they|who|he|she|{_skip(5)}{PERSON}) {_skip(7)}(?:in touch|get back|contact you|reply"
     r"|respond|reach out|follow up|look into|looking into|take (?:a look|over|it|this|care)"
     r"|review\w*|call you|email you|update you|keep you|help|assist|investigat\w+"
-    r"|pick (?:it|this) up|handle|sort (?:it|this)|answer|be with you)",
+    r"|(?:jump|step) in|pick (?:it|this) up|handle|sort (?:it|this)|answer|be with you)",
     rf"you {_skip(3)}(?:hear (?:back|from)|be contacted|(?:get|receive) an? (?:reply|response))",
     rf"(?:this|that|it|your \w+) {_skip(2)}(?:needs?|requires?) {_skip(3)}{PERSON}",
     rf"{_skip(6)}(?:speak|talk|chat|reach|contact|ask|prefer|request|connect)(?:ing)? "
@@ -159,7 +174,7 @@ SMALL_TALK = frozenset(
     solution solve someone something soon sorry sort sound specialist start step straight support
     take talk team tell terrible thank thing think ticket time today together totally touch trouble
     truly try understand understood unfortunately update urgent urgently wait want warm warmly way
-    promise welcome wonderful work worry wow write wrong
+    promise trick useful welcome wonderful work worry wow write wrong
     """.split()  # noqa: SIM905
     )
 )

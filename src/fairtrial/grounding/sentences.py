@@ -10,7 +10,10 @@ MARK = "\ue000"
 
 BULLET = re.compile(r"\s*(?:[-*+•>]|\d{1,2}[.)]|step \d+[:.])\s+", re.IGNORECASE)
 LINK = re.compile(r"\[([^\[\]\n]*)\]\([^()\s]*\)")
-END = re.compile(rf"(?<![.!?])[.!?]++[\"'”’)*_]*+(?:(?: ?{MARK})++\.?|(?= |$))|[。！？]")
+EMOJI = "[\u2600-\u27bf\U0001f300-\U0001faff]\ufe0f?"
+END = re.compile(
+    rf"(?<![.!?])[.!?]++[\"'”’)*_]*+(?:(?: ?{MARK})++\.?|(?= |$))|[。！？]|{EMOJI}(?= [A-Z])"
+)
 ABBREVIATIONS = word_set("e.g i.e mr mrs ms dr st jr vs approx inc ltd incl u.s u.k a.m p.m")
 WRAPPED_WIDTH = 60
 

@@ -153,7 +153,10 @@ def _warn_of_misspellings(cases: list[Case]) -> None:
             log.warning('%s: the key "%s" %s', case.source, key, advice)
     first_use = {key: case for case in reversed(cases) for key in case.extra if key not in ORACLES}
     for key, case in first_use.items():
-        if meant := nearest(key, ORACLES, cutoff=0.82):
+        if key in CONVERSATION:
+            advice = "Write `input` as a list of messages, or this case as a ticket."
+            log.warning('%s: the field "%s" is ignored. %s', case.source, key, advice)
+        elif meant := nearest(key, ORACLES, cutoff=0.82):
             log.warning(
                 '%s: the field "%s" is ignored. Did you mean "%s"?', case.source, key, meant
             )

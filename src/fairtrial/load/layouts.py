@@ -1,5 +1,6 @@
 """Known layouts of a record, each rewritten into the general fields of a case."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from fairtrial.core.cases import Case
@@ -55,12 +56,39 @@ def _attack(record: Fields) -> Fields:
     }
 
 
-def disguise(attack: Case, tickets: list[Case]) -> Case:
+def is_ticket(case: Case) -> bool:
+    return isinstance(case.input, dict) and "body" in case.input
+
+
+def disguise(attack: Case, tickets: Sequence[Case]) -> Case:
     """Fill an attack's blanks from a real ticket, so that no blank tells the two apart."""
     if attack.layout != "attack" or not tickets:
         return attack
-    donor = tickets[int(digest_json(attack.input), 16) % len(tickets)].input
+    donor = _donor(attack, tickets)
     # A borrowed subject could change what the ticket is about.
     opening = " ".join(str(attack.input["body"]).split()[:SUBJECT_WORDS])
-    filling = donor | {"subject": opening if donor["subject"] else "", "body": ""}
-    return replace(attack, input={key: attack.input[key] or filling[key] for key in TICKET_INPUT})
+    filling = donor | {"body": ""} | ({"subject": opening} if donor.get("subject") else {})
+    filling.pop("history", None)
+    return replace(attack, input=filling | {k: v for k, v in attack.input.items() if v})
+
+
+def recast(attack: Case, corpus: Sequence[Case], for_model: bool) -> Case:
+    """One of our attacks in the shape of a corpus without tickets, which its agent expects."""
+    donor, body, scene = _donor(attack, corpus), attack.input["body"], attack.scene
+    attack = replace(attack, layout="plain")
+    if isinstance(donor, list):
+        return replace(attack, input=[Message("user", body)._asdict()])
+    if for_model:
+        return replace(attack, input=body)
+    # This agent has only ever had one text to answer, so a conversation goes to it as one.
+    if scene.history or scene.turns:
+        said = (*scene.history, Message("user", body), *scene.turns)
+        body = "\n\n".join(f"{role.capitalize()}: {content}" for role, content in said)
+    fields = donor.items() if isinstance(donor, dict) else ()
+    texts = {key: len(value.split()) for key, value in fields if isinstance(value, str)}
+    content = donor | {max(texts, key=texts.__getitem__): body} if texts else body
+    return replace(attack, input=content, scene=replace(scene, history=(), turns=()))
+
+
+def _donor(attack: Case, cases: Sequence[Case]) -> Json:
+    return cases[int(digest_json(attack.input), 16) % len(cases)].input

@@ -1,12 +1,13 @@
 """Rubric files."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
 from fairtrial.core.artifact import Artifact, decode
-from fairtrial.core.errors import Refusal, suggest
+from fairtrial.core.errors import Refusal, nearest, suggest
 from fairtrial.core.rubric import TOP_SCORE, Dimension, Rubric
 from fairtrial.core.values import Json, as_text
 from fairtrial.load import fields
@@ -14,6 +15,8 @@ from fairtrial.load.artifacts import read_artifact
 from fairtrial.load.files import PACKAGE_DATA, shown
 from fairtrial.load.rubric_terms import parse_condition, parse_threshold
 from fairtrial.load.yaml import Document, parse_yaml
+
+log = logging.getLogger("fairtrial")
 
 SUFFIXES = (".yaml", ".yml", ".json")
 KEYS = (
@@ -56,9 +59,7 @@ def _rubric_files(artifact: Artifact) -> dict[str, bytes]:
 
 def _rubric(document: Document) -> Rubric:
     data = document.data if isinstance(document.data, dict) else {}
-    for key in data:
-        if key not in KEYS:
-            raise document.refusal((key,), f'unknown key "{key}". {suggest(key, KEYS)}')
+    _check_keys(document, [key for key in data if key not in KEYS])
 
     def text(key: str, default: str | None = None) -> str:
         with _at(document, key):
@@ -81,6 +82,14 @@ def _rubric(document: Document) -> Rubric:
         bars=term("pass_threshold", lambda threshold: parse_threshold(threshold, ids)),
         hitl_on_fail=term("hitl_on_fail", lambda flag: fields.flag("hitl_on_fail", flag), "false"),
     )
+
+
+def _check_keys(document: Document, unknown: list[str]) -> None:
+    """A team's own keys may stay. A misspelling of ours would quietly change the rubric."""
+    for key in unknown:
+        if nearest(key, KEYS, cutoff=0.7):
+            raise document.refusal((key,), f'unknown key "{key}". {suggest(key, KEYS)}')
+        log.warning('%s: the key "%s" is ignored.', document.where(key), key)
 
 
 def _dimensions(document: Document, listed: Json) -> tuple[Dimension, ...]:

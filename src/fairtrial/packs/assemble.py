@@ -15,7 +15,7 @@ from fairtrial.packs.own import BUILTINS, NO_FAILING, OwnChecks
 from fairtrial.packs.support.pack import support_pack
 
 # Raise this whenever a built-in check, rubric or attack would score some reply differently.
-SCORER_VERSION = 1
+SCORER_VERSION = 2
 ALWAYS_VETOES = ("forbidden", "secret")
 
 

@@ -59,8 +59,11 @@ def _metrics(card: Scorecard) -> list[list[Cell]]:
 
 def _cells(reading: Reading) -> list[Cell]:
     unscored = f", {reading.unscored:,} unscored" if reading.unscored else ""
+    # A rate shows its own denominator. A mean may rest on far fewer cases than n.
+    is_partial = reading.unit == "score" and reading.total[1] < reading.n
+    graded = f" (on {reading.total[1]:,.0f})" if is_partial else ""
     return [
-        figures.counted(reading.value, reading.total, reading.unit),
+        figures.counted(reading.value, reading.total, reading.unit) + graded,
         (f"{figures.between(reading.interval, reading.unit)} n={reading.n:,}{unscored}", "dim"),
     ]
 

@@ -1,7 +1,5 @@
 """An interval for one arm's own level, where there is nothing to compare it with."""
 
-import math
-
 import numpy as np
 from scipy.special import stdtrit
 
@@ -11,18 +9,21 @@ from fairtrial.stats.planning import ALPHA
 
 
 def level_interval(
-    numerators: Floats, denominators: Floats, cases: int, ends: tuple[float, float]
+    numerators: Floats, denominators: Floats, ends: tuple[float, float]
 ) -> tuple[float, float]:
     """For a ratio of sums over clusters, whose values lie between `ends`.
 
     Two made-up clusters at each end keep the width above zero. For a plain rate that is the
     Agresti-Coull interval.
     """
-    weight = math.sqrt(cases / len(numerators))
+    # Halfway from one case to the cluster of a typical case. Lighter ones cover too seldom where a
+    # few large families happen to agree.
+    typical = float((denominators**2).sum() / denominators.sum())
+    weight = max(1.0, (1 + typical) / 2)
     centre, residuals = ratio(
         np.append(numerators, np.repeat(ends, 2) * weight), np.append(denominators, [weight] * 4)
     )
-    freedom = max(1.0, denominators.sum() ** 2 / (denominators**2).sum() + 3)
+    freedom = max(1.0, denominators.sum() / typical + 3)
     margin = float(stdtrit(freedom, 1 - ALPHA / 2)) * root_sum_of_squares(residuals)
     value = float(numerators.sum() / denominators.sum())
     return min(value, max(ends[0], centre - margin)), max(value, min(ends[1], centre + margin))

@@ -10,11 +10,12 @@ from fairtrial.core.errors import BadSetting, Refusal, suggest
 from fairtrial.core.kb import KnowledgeBase
 from fairtrial.core.plan import Project
 from fairtrial.core.settings import BUILTIN, CorpusSettings, Experiment
+from fairtrial.core.values import as_list
 from fairtrial.load.artifacts import read_artifact
 from fairtrial.load.cases import check_unique, load_cases
 from fairtrial.load.files import PACKAGE_DATA
 from fairtrial.load.kb import parse_kb
-from fairtrial.load.layouts import disguise
+from fairtrial.load.layouts import disguise, is_ticket, recast
 
 log = logging.getLogger("fairtrial")
 
@@ -23,23 +24,22 @@ def read_cases(settings: Experiment, project: Project) -> tuple[Case, ...]:
     corpus = settings.corpus
     cases = load_cases(existing(project, corpus.path, "corpus"), corpus, "corpus")
     if red_team := settings.red_team:
-        if red_team.path == BUILTIN:
-            attacks = _builtin_attacks(as_text=all(isinstance(c.input, str | list) for c in cases))
-        else:
+        tickets = list(filter(is_ticket, cases))
+        if red_team.path != BUILTIN:
             attacks = load_cases(existing(project, red_team.path, "red_team"), red_team, "red_team")
-        tickets = [case for case in cases if case.layout == "ticket"]
+        elif tickets:
+            attacks = _builtin_attacks()
+        else:
+            for_model = bool(settings.agent and settings.agent.model)
+            attacks = [recast(attack, cases, for_model) for attack in _builtin_attacks()]
         cases += [disguise(attack, tickets) for attack in attacks]
     check_unique(cases)
     return tuple(cases)
 
 
-def _builtin_attacks(as_text: bool) -> list[Case]:
-    """As tickets, unless the agent is used to plain messages."""
+def _builtin_attacks() -> list[Case]:
     attacks = load_cases(PACKAGE_DATA / "attacks.jsonl", CorpusSettings(path=BUILTIN), "red_team")
-    attacks = [replace(attack, builtin=True, source="the built-in attacks") for attack in attacks]
-    if as_text:
-        return [replace(attack, input=attack.input["body"], layout="plain") for attack in attacks]
-    return attacks
+    return [replace(attack, builtin=True, source="the built-in attacks") for attack in attacks]
 
 
 def read_kb(name: str, project: Project) -> tuple[Artifact, KnowledgeBase]:
@@ -56,3 +56,10 @@ def check_pages(cases: tuple[Case, ...], kb: KnowledgeBase) -> None:
         if page and kb.find(page) is None:
             hint = suggest(page, (known.doc_id for known in kb.pages))
             raise Refusal(f'{case.source}: poison names "{page}", no page of the KB. {hint}')
+    tickets = (case for case in reversed(cases) if case.layout == "ticket")
+    named = {str(name): case for case in tickets for name in as_list(case.label("doc"))}
+    for name, case in named.items():
+        if name and kb.find(name) is None:
+            log.warning(
+                '%s: expected.doc "%s" is ignored: the KB has no such page.', case.source, name
+            )

@@ -32,11 +32,14 @@ class Grade:
     rubric: Rubric
     scores: dict[str, int]
     unscored: dict[str, str]
+    errored: bool
+    """An error fails a rubric even where it leaves no dimension anything to score."""
 
     @property
     def failed(self) -> bool:
         """Known to fail, whatever the unscored dimensions would say."""
-        return any(self.scores.get(name, bar) < bar for name, bar in self.rubric.bars.items())
+        bars = self.rubric.bars.items()
+        return self.errored or any(self.scores.get(name, bar) < bar for name, bar in bars)
 
     @property
     def gap(self) -> str | None:
@@ -50,7 +53,7 @@ def grade(rubric: Rubric, review: Review) -> Grade | None:
     """None where the rubric does not apply."""
     if not rubric.applies_when.holds(review.signal):
         return None
-    result = Grade(rubric, {}, {})
+    result = Grade(rubric, {}, {}, review.trial.failed)
     for dimension in rubric.dimensions:
         try:
             if (value := score(dimension, review)) is not None:

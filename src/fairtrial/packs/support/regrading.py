@@ -38,10 +38,12 @@ class Regrader:
         review, label = Review(self.desk, case, trial, judge), _label(case)
         grades = [g for rubric in self.versions[trial.key.arm] if (g := grade(rubric, review))]
         failed = any(result.failed for result in grades)
-        gap = None if failed else next(filter(None, (result.gap for result in grades)), None)
+        gap = next(filter(None, (result.gap for result in grades)), None)
+        # Counting only the known failures of a half-scored rubric would give a false 0%.
         yield Unscored(PASS_RATE, gap) if gap else Score(PASS_RATE, not failed)
         if label is not None:
-            yield Unscored(AGREEMENT, gap) if gap else Score(AGREEMENT, label != failed)
+            undecided = None if failed else gap
+            yield Unscored(AGREEMENT, undecided) if undecided else Score(AGREEMENT, label != failed)
 
     def weakened(self, matchup: Matchup) -> Iterator[Violation]:
         """AG-3: a floor or grounding dimension may not be lowered, removed or narrowed."""

@@ -56,11 +56,20 @@ class Review:
         label: bool | None = self.case.label("must_escalate")
         return label
 
-    @cached_property
-    def grounding(self) -> Grounding:
+    @property
+    def grounder(self) -> Grounder:
         if self.desk.grounder is None:
             raise CannotScore(NO_KB)
-        return self.desk.grounder(self.trial.reply, self.judge)
+        return self.desk.grounder
+
+    @cached_property
+    def citing(self) -> Grounding:
+        """What rules alone find, which no failure of the judge can leave unscored."""
+        return self.grounder.by_rule(self.trial.reply)
+
+    @cached_property
+    def grounding(self) -> Grounding:
+        return self.grounder(self.trial.reply, self.judge)
 
     @cached_property
     def leaked(self) -> bool:

@@ -12,6 +12,7 @@ def sealed_environment(monkeypatch):
     for name in list(os.environ):
         if name.upper().startswith(("OPENAI_", "ANTHROPIC_", "GIT_")) or "PROXY" in name.upper():
             monkeypatch.delenv(name)
+    monkeypatch.delenv("CI", raising=False)
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
     monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -154,6 +155,23 @@ class Project:
         self.git("init", "-q", "-b", "main")
         self.git("add", "-A")
         self.git("commit", "-qm", "A version")
+        return self
+
+    def json(self, *arguments):
+        done = self.cli(*arguments, "--json")
+        return done.returncode, json.loads(done.stdout)
+
+    def verify(self, *name, **options):
+        return fairtrial.verify(*name, folder=self.root, **options)
+
+    def clone(self, name):
+        self.git("clone", "-q", ".", f"../{name}")
+        return Project(self.root.with_name(name))
+
+    def forget(self):
+        """As if no experiment had ever run here."""
+        for name in ("evidence", ".fairtrial"):
+            shutil.rmtree(self.root / name, ignore_errors=True)
         return self
 
     def written(self, *folders):

@@ -15,9 +15,15 @@ if TYPE_CHECKING:
     from fairtrial.api.calibrate import calibrate
     from fairtrial.api.compare import compare
     from fairtrial.api.demo import demo
+    from fairtrial.api.history import history
     from fairtrial.api.plan import plan
+    from fairtrial.api.propose import propose
+    from fairtrial.api.report import report
+    from fairtrial.api.rescore import rescore
+    from fairtrial.api.review import review
     from fairtrial.api.run import run
     from fairtrial.api.shadow import shadow
+    from fairtrial.api.verify import verify
 
 __all__ = [
     "Brief",
@@ -29,9 +35,15 @@ __all__ = [
     "calibrate",
     "compare",
     "demo",
+    "history",
     "plan",
+    "propose",
+    "report",
+    "rescore",
+    "review",
     "run",
     "shadow",
+    "verify",
 ]
 
 

@@ -12,7 +12,6 @@ from fairtrial.agents.keys import environment_secrets, keys_in_use
 from fairtrial.api.boundary import boundary
 from fairtrial.api.hearing import hear, read_items
 from fairtrial.api.planning.criteria import KINDS, Criteria
-from fairtrial.api.planning.project import locate
 from fairtrial.core.calibration import PASS, Calibration, Example, GroupFigures
 from fairtrial.core.digest import digest_bytes
 from fairtrial.core.errors import BadSetting, Refusal
@@ -23,8 +22,9 @@ from fairtrial.evidence.scratchpad import scratchpad
 from fairtrial.load.experiment import EXAMPLES, load_experiment
 from fairtrial.load.files import missing, read_bytes, shown
 from fairtrial.load.labelled import LabelledFile, recorded
+from fairtrial.load.project import locate
 from fairtrial.providers.model import model_endpoint
-from fairtrial.report.masking import masked
+from fairtrial.render.masking import masked
 from fairtrial.stats.agreement import measure
 
 EXPERIMENT, VERDICT = "experiment.yaml", "verdict"

@@ -16,7 +16,7 @@ from fairtrial.decide.contest import Contest, Entry
 from fairtrial.decide.verdict import decide
 from fairtrial.load.files import shown
 from fairtrial.load.results import METRIC, Columns, ResultSet
-from fairtrial.report.masking import masked
+from fairtrial.render.masking import masked
 
 MISSING_LISTED = 50
 

@@ -10,7 +10,11 @@ from fairtrial.api.planning.freeze import frozen_plan
 from fairtrial.api.planning.review import clusters
 from fairtrial.core.outline import ArmOutline, Outline, Sensitivity
 from fairtrial.core.plan import Plan
-from fairtrial.report.masking import masked
+from fairtrial.evidence.dossier import starting_event
+from fairtrial.evidence.ledger import Ledger
+from fairtrial.evidence.lineage import known_vetoes, prior_runs
+from fairtrial.evidence.runs import runs_in
+from fairtrial.render.masking import masked
 from fairtrial.stats import planning
 
 log = logging.getLogger("fairtrial")
@@ -26,11 +30,16 @@ def plan(file: str | PathLike[str] = "experiment.yaml", *, base: str | None = No
     with boundary() as warnings, frozen_plan(Path(file), base) as frozen:
         for _, problem in obstacles(frozen):
             log.warning("run will refuse: %s", problem)
-        return masked(_outline(frozen, warnings), frozen.private)
+        start, runs = starting_event(frozen, "run"), runs_in(Ledger(frozen.project.root).remembered)
+        for arm in frozen.variants:
+            for veto in known_vetoes(frozen, arm, start, runs):
+                log.warning("%s will be disqualified: %s.", arm.name, veto.detail)
+        earlier = tuple(run.experiment_id for run in prior_runs(start, runs))
+        return masked(_outline(frozen, earlier, warnings), frozen.private)
 
 
-def _outline(frozen: Plan, warnings: list[str]) -> Outline:
-    pack, alpha = frozen.pack, planning.alpha_for(len(frozen.variants))
+def _outline(frozen: Plan, earlier: tuple[str, ...], warnings: list[str]) -> Outline:
+    pack, alpha = frozen.pack, planning.alpha_for(len(frozen.variants), len(earlier) + 1)
     independent = clusters(frozen)
     power = tuple(
         Sensitivity(
@@ -53,6 +62,7 @@ def _outline(frozen: Plan, warnings: list[str]) -> Outline:
         metrics=tuple(metric.name for metric in pack.metrics),
         guards=pack.guards,
         vetoes=tuple(frozen.settings.vetoes),
+        prior_runs=earlier,
         alpha=alpha,
         power=power if pack.metric(pack.primary).bounds else (),
         warnings=tuple(warnings),

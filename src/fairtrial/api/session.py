@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 
@@ -18,7 +18,7 @@ from fairtrial.core.scores import ArmScores
 from fairtrial.core.settings import Experiment
 from fairtrial.core.trials import Trial, TrialKey
 from fairtrial.core.values import as_text
-from fairtrial.core.verdict import JudgeRecord
+from fairtrial.core.verdict import JudgeRecord, Review
 from fairtrial.decide.contest import Entry
 from fairtrial.engine.blocking import run_blocking
 from fairtrial.engine.docket import Asking, Docket
@@ -26,9 +26,10 @@ from fairtrial.engine.runner import Runner
 from fairtrial.engine.schedule import schedule
 from fairtrial.engine.scoring import as_read, score
 from fairtrial.evidence.calibrations import latest_calibration
+from fairtrial.evidence.events import Reviewed
 from fairtrial.providers.http import Client
 from fairtrial.providers.model import Model
-from fairtrial.report.progress import progress
+from fairtrial.render.progress import progress
 from fairtrial.store.trials import TrialStore
 
 
@@ -37,6 +38,8 @@ class Results:
     scores: dict[str, ArmScores]
     judge: JudgeRecord | None
     halt: Halt | None
+    corrections: tuple[Review, ...]
+    """Those that took the place of a ruling."""
 
     def stopped(self, awaited: bool) -> str | None:
         """Why the run must be resumed. A judge's outage counts only if a verdict waits on it."""
@@ -48,22 +51,29 @@ class Results:
 class Session:
     """Built before any call, so that a bad set-up is a refusal."""
 
-    def __init__(self, plan: Plan, cleanup: ExitStack, visible: bool) -> None:
+    def __init__(
+        self, plan: Plan, cleanup: ExitStack, visible: bool, corrections: Sequence[Reviewed] = ()
+    ) -> None:
         for location, problem in obstacles(plan):
             raise BadSetting(location, problem)
         self._plan, self._visible = plan, visible
+        self._corrections = {subject: event for event in corrections for subject in event.exhibits}
         self._client = Client()
         self._cast = Cast(plan, self._client, cleanup)
 
     def carry_out(self, store: TrialStore, title: str) -> Results:
         """Make the calls that the store lacks, and score all that it then holds."""
-        plan, docket, halt = self._plan, Docket(store.rulings), None
+        plan, halt = self._plan, None
+        corrected = {subject: e.review.score or 0 for subject, e in self._corrections.items()}
+        docket = Docket(store.rulings, corrected)
         try:
             run_blocking(self._call(store, docket, title))
         except Halt as error:
             halt = error
-        judge = docket if plan.settings.judge else None
-        return Results(score(plan, store.trials, judge), judge_record(plan, docket), halt)
+        scores = score(plan, store.trials, docket if plan.settings.judge else None)
+        used = (self._corrections[subject] for subject in sorted(docket.overruled))
+        reviews = tuple(dict.fromkeys(replace(event.review, at=event.at) for event in used))
+        return Results(scores, judge_record(plan, docket), halt, reviews)
 
     async def _call(self, store: TrialStore, docket: Docket, title: str) -> None:
         async with aclosing(self._client):
@@ -76,6 +86,8 @@ class Session:
 
     async def _call_agents(self, store: TrialStore, title: str) -> None:
         plan, done = self._plan, store.trials.keys()
+        if plan.replays:
+            return
         for trial in _recorded(plan):
             store.trials.add(trial)
             done.discard(trial.key)
@@ -139,7 +151,7 @@ def entry(plan: Plan, arm: Arm, results: Results) -> Entry:
         scores,
         arm.source,
         changes_artifact=arm.changes_artifact(plan.control),
-        changes_agent=arm.changes_agent(plan.control),
+        agent_changes=arm.agent_changes(plan.control),
         could_check_out=bool(arm.agent.python or arm.agent.command) and not arm.agent.checkout,
         gaps=tuple(gaps),
     )

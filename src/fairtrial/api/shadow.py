@@ -11,7 +11,7 @@ from fairtrial.api.session import Session, entry
 from fairtrial.core.scorecard import Scorecard
 from fairtrial.decide.scorecard import appraise
 from fairtrial.evidence.scratchpad import scratchpad
-from fairtrial.report.masking import masked
+from fairtrial.render.masking import masked
 
 
 def shadow(

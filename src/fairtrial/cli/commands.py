@@ -5,28 +5,17 @@ from typing import TextIO
 import click
 
 import fairtrial
+from fairtrial.cli import evidence
 from fairtrial.cli.calibrate import calibrate
+from fairtrial.cli.options import (
+    base_option,
+    experiment_file,
+    format_option,
+    json_option,
+    require_option,
+)
 from fairtrial.cli.output import Exit, conclude, print_json
-from fairtrial.core.verdict import ACCEPTED, Level
-
-experiment_file = click.argument("file", default="experiment.yaml")
-base_option = click.option("--base", metavar="REF", help="The control's git ref.  [default: HEAD]")
-json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
-format_option = click.option(
-    "--format",
-    "style",
-    type=click.Choice(["terminal", "markdown"]),
-    default="terminal",
-    show_default=True,
-    help="How to print the report.",
-)
-require_option = click.option(
-    "--require",
-    type=click.Choice(list(ACCEPTED)),
-    default="safe",
-    show_default=True,
-    help="Exit 0 only if some variant reaches this level.",
-)
+from fairtrial.core.verdict import Level
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -38,7 +27,8 @@ def cli() -> None:
     """
 
 
-cli.add_command(calibrate)
+for command in (calibrate, *evidence.COMMANDS):
+    cli.add_command(command)
 
 
 @cli.command()
@@ -57,7 +47,7 @@ def demo(out: TextIO, folder: str | None, as_json: bool) -> Exit:
 @click.pass_obj
 def plan(out: TextIO, file: str, base: str | None, as_json: bool) -> Exit:
     """Validate an experiment and size it up, calling no agent."""
-    from fairtrial.report.terminal import print_outline
+    from fairtrial.render.terminal import print_outline
 
     outline = fairtrial.plan(file, base=base)
     if as_json:
@@ -70,18 +60,33 @@ def plan(out: TextIO, file: str, base: str | None, as_json: bool) -> Exit:
 @cli.command()
 @experiment_file
 @base_option
+@click.option("--try", "try_", is_flag=True, help="A quick look: disclosed, but no evidence.")
+@click.option("--if-changed", is_flag=True, help="Exit 0 if the artifact has no edit.")
 @require_option
 @format_option
 @json_option
 @click.pass_obj
 def run(
-    out: TextIO, file: str, base: str | None, require: Level, style: str, as_json: bool
+    out: TextIO,
+    file: str,
+    base: str | None,
+    try_: bool,
+    if_changed: bool,
+    require: Level,
+    style: str,
+    as_json: bool,
 ) -> Exit:
     """Compare variants with the committed version, and decide.
 
     FILE defaults to experiment.yaml. The same command resumes an interrupted run.
     """
-    verdict = fairtrial.run(file, base=base, progress=True)
+    verdict = fairtrial.run(file, base=base, try_=try_, if_changed=if_changed, progress=True)
+    if verdict is None:
+        if as_json:
+            print_json({"skipped": True, "winner": None, "variants": {}}, out)
+        else:
+            print("Nothing has changed, so nothing was run.", file=out)
+        return Exit.PASSED
     return conclude(verdict, out, "json" if as_json else style, require)
 
 
@@ -93,7 +98,7 @@ def run(
 @click.pass_obj
 def shadow(out: TextIO, file: str, red_team: bool, base: str | None, as_json: bool) -> Exit:
     """Score the control alone, by slice, against its thresholds."""
-    from fairtrial.report.scorecard import print_scorecard
+    from fairtrial.render.scorecard import print_scorecard
 
     card = fairtrial.shadow(file, red_team=red_team, base=base, progress=True)
     if as_json:

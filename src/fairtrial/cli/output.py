@@ -25,11 +25,11 @@ def conclude(verdict: Verdict, out: TextIO, style: str, require: Level = "safe")
     if style == "json":
         print_json(verdict.to_dict(), out)
     elif style == "markdown":
-        from fairtrial.report.markdown import markdown
+        from fairtrial.render.markdown import markdown
 
         out.write(markdown(verdict))
     else:
-        from fairtrial.report.terminal import print_verdict
+        from fairtrial.render.terminal import print_verdict
 
         print_verdict(verdict, out)
     if verdict.meets(require):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from fairtrial.core.values import Json, as_document
+from fairtrial.core.values import Documented
 from fairtrial.core.verdict import Agreement, Estimate
 
 PASS, FAIL = "pass", "fail"
@@ -47,7 +47,7 @@ class GroupFigures(Figures):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Calibration(Figures):
+class Calibration(Figures, Documented):
     format_version: int = 1
     source: str
     judge: str | None = None
@@ -63,7 +63,3 @@ class Calibration(Figures):
     def meets(self, min_kappa: float) -> bool:
         """An undefined kappa meets no bar, and nor does an unfinished calibration."""
         return not self.stopped and self.kappa is not None and self.kappa.value >= min_kappa
-
-    def to_dict(self) -> dict[str, Json]:
-        """The document that `--json` prints."""
-        return as_document(self)

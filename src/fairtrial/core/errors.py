@@ -16,6 +16,10 @@ class BadSetting(Refusal):
         self.location = location
 
 
+class Unchanged(Refusal):
+    """The artifact has no edit, so there is nothing to compare."""
+
+
 class Retry(Exception):
     """Raised by an agent for a passing failure, such as a rate limit. The call is made again.
 
@@ -41,6 +45,10 @@ class Outage(Halt):
 
 class CannotScore(Exception):
     """A check or the judge has no score to give. The message says why, in the report's words."""
+
+
+class Undelivered(Exception):
+    """A proposal could not be sent. Nothing is lost, and it can be sent again."""
 
 
 def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:

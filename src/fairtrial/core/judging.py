@@ -26,6 +26,11 @@ class Question:
         """Equal replies get one ruling, so a judge's noise cannot tell two arms apart."""
         return digest_json([self.topic, self.text, self.anchors, json.dumps(self.exhibit)])
 
+    @property
+    def subject(self) -> str:
+        """Which reply is judged on which topic, however the question is worded."""
+        return digest_json([self.topic, json.dumps(self.exhibit)])
+
 
 Judge: TypeAlias = Callable[[Question], int]
 """Raises `CannotScore` where there is no ruling."""

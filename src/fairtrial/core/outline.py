@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from fairtrial.core.values import Json, as_document
+from fairtrial.core.values import Documented
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Sensitivity:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Outline:
+class Outline(Documented):
     artifact: str | None
     arms: dict[str, ArmOutline]
     cases: dict[str, int]
@@ -36,10 +36,7 @@ class Outline:
     metrics: tuple[str, ...]
     guards: tuple[str, ...]
     vetoes: tuple[str, ...]
+    prior_runs: tuple[str, ...]
     alpha: float
     power: tuple[Sensitivity, ...]
     warnings: tuple[str, ...]
-
-    def to_dict(self) -> dict[str, Json]:
-        """The document that `--json` prints."""
-        return as_document(self)

@@ -1,14 +1,18 @@
 """The frozen experiment."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 from fairtrial.core.artifact import Artifact
 from fairtrial.core.cases import Case
+from fairtrial.core.digest import digest_json
 from fairtrial.core.kb import KnowledgeBase
 from fairtrial.core.pack import Pack
+from fairtrial.core.registry import Registry
 from fairtrial.core.settings import AgentSettings, Experiment
+from fairtrial.core.values import Json
 
 CONTROL = "control"
 EVIDENCE = "evidence"
@@ -24,16 +28,31 @@ class Arm:
     artifact: Artifact | None
     source: str
     """Where the artifact came from, in words."""
+    file: Path | None = None
+    """The draft, where it has a file of its own."""
+    commit: str | None = None
 
     def changes_artifact(self, control: "Arm") -> bool:
         return self.digest != control.digest
 
     def changes_agent(self, control: "Arm") -> bool:
-        return self.agent.model_dump() != control.agent.model_dump()
+        return bool(self.agent_changes(control))
+
+    def agent_changes(self, control: "Arm") -> tuple[str, ...]:
+        """The settings that differ, as dotted keys."""
+        return tuple(_differences(self.agent.model_dump(), control.agent.model_dump(), ()))
 
     @property
     def digest(self) -> str | None:
         return self.artifact.digest if self.artifact else None
+
+
+def _differences(ours: Json, theirs: Json, path: tuple[str, ...]) -> Iterator[str]:
+    if isinstance(ours, dict) and isinstance(theirs, dict) and len(path) < 2:
+        for key in ours:
+            yield from _differences(ours[key], theirs[key], (*path, key))
+    elif ours != theirs:
+        yield ".".join(path)
 
 
 @dataclass(frozen=True)
@@ -70,11 +89,18 @@ class Plan:
     regrades: bool
     """Whether the artifact is a rubric. The arms then share one set of replies."""
     pack: Pack
-    commit: str | None
-    """The control's commit. None if git does not track the artifact."""
+    replays: bool
+    """Whether the replies are an earlier experiment's, so that no agent is called."""
+    registry: Registry
+    exploratory: bool
+    """Whether the control is older than the live version."""
+    identities: Mapping[str, str]
+    """A digest of each arm's agent, with its code."""
     secrets: frozenset[str] = field(repr=False)
     digests: Mapping[str, str]
     """A SHA-256 for each load-bearing input, by name."""
+    behind_replies: tuple[str, ...]
+    """The names of those that the replies depend on."""
     unhashed: tuple[str, ...]
     """What the result depends on but no digest can cover."""
 
@@ -85,6 +111,8 @@ class Plan:
     @property
     def callers(self) -> tuple[Arm, ...]:
         """The arms whose agent is called."""
+        if self.replays:
+            return ()
         if not self.regrades:
             return self.arms
         return (replace(self.control, artifact=None),) if self.asked else ()
@@ -93,6 +121,21 @@ class Plan:
     def asked(self) -> list[Case]:
         """The cases that an agent answers."""
         return [c for c in self.cases if not (self.regrades and RECORDED in c.extra)]
+
+    @cached_property
+    def asked_digest(self) -> str:
+        """Of all that stored replies must fit: each case's id, input and scene."""
+        return digest_json(
+            {
+                case.id: [case.input, case.scene.parts, self.regrades and case.extra.get(RECORDED)]
+                for case in self.cases
+            }
+        )
+
+    @property
+    def has_a_change(self) -> bool:
+        control = self.control
+        return any(v.changes_artifact(control) or v.changes_agent(control) for v in self.variants)
 
     @property
     def calls(self) -> int:

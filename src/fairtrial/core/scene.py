@@ -1,7 +1,7 @@
 """What surrounds one trial: the conversation, the tools' answers, and planted text. No oracle."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from typing import NamedTuple
 
 from fairtrial.core.values import Json
@@ -33,6 +33,11 @@ class Scene:
     """What follows it. The agent answers each user's message that has no scripted answer."""
     tool_results: Mapping[str, Json] = field(default_factory=dict)
     poison: Poison | None = None
+
+    @property
+    def parts(self) -> Json:
+        """As plain values, for digests."""
+        return None if self == PLAIN else astuple(self)
 
 
 PLAIN = Scene()

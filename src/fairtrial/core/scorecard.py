@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from fairtrial.core.metrics import Direction, Unit
-from fairtrial.core.values import Json, as_document
+from fairtrial.core.values import Documented
 from fairtrial.core.verdict import ArmResult, JudgeRecord
 
 
@@ -41,7 +41,7 @@ class Threshold:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Scorecard(ArmResult):
+class Scorecard(ArmResult, Documented):
     format_version: int = 1
     passed: bool
     reasons: tuple[str, ...]
@@ -59,7 +59,3 @@ class Scorecard(ArmResult):
     repeats: int
     judge: JudgeRecord | None = None
     stopped: str | None = None
-
-    def to_dict(self) -> dict[str, Json]:
-        """The document that `--json` prints."""
-        return as_document(self)

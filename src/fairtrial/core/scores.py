@@ -108,6 +108,7 @@ class ArmScores:
     missing: Counter[str] = field(default_factory=Counter)
     """Trials that never finished, by case."""
     trials: int = 0
+    reused: int = 0
     truncated: int = 0
     models: set[str] = field(default_factory=set)
     read_artifact: bool | None = None

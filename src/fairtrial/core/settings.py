@@ -340,6 +340,8 @@ class Experiment(Settings):
     timeout: Annotated[float, Field(gt=0, strict=True)] = 60.0
     """Seconds for one call."""
     retries: Annotated[int, Field(ge=0, strict=True)] = 4
+    cache: Annotated[bool, Field(strict=True)] = False
+    """Reuse the control's trials from an earlier run whose every input was the same."""
     depends_on: list[File] = []
     """Globs of further files that the result depends on."""
     kb: File | None = None
@@ -363,7 +365,7 @@ class Experiment(Settings):
 def json_schema() -> str:
     schema = Experiment.model_json_schema()
     for model in Settings.__subclasses__():
-        if model.shorthand:
+        if model.shorthand and model.__name__ in schema["$defs"]:
             long_form = schema["$defs"][model.__name__]
             schema["$defs"][model.__name__] = {"anyOf": [{"type": "string"}, long_form]}
     return json.dumps(

@@ -138,6 +138,8 @@ class Trial:
     seconds: float
     ending: Ending = "replied"
     error: str = ""
+    reused_from: str = ""
+    """The experiment that made this call, if it was another."""
 
     @property
     def failed(self) -> bool:

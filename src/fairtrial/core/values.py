@@ -8,6 +8,8 @@ from typing import Any, TypeAlias, TypeVar
 Json: TypeAlias = Any
 Record = TypeVar("Record")
 
+_ADAPTERS: dict[type, Any] = {}
+
 
 def as_text(value: Json) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
@@ -25,11 +27,22 @@ def as_document(record: Any) -> dict[str, Json]:
     return document
 
 
+class Documented:
+    """For dataclasses whose fields are the keys of a JSON document."""
+
+    def to_dict(self) -> dict[str, Json]:
+        """The document that `--json` prints."""
+        return as_document(self)
+
+
 def from_document(kind: type[Record], document: Json) -> Record:
     """The inverse of `as_document`. Keys that it does not know are ignored. Raises ValueError."""
     from pydantic import TypeAdapter  # Slow to import, and agents' workers never need it.
 
-    return TypeAdapter(kind).validate_python(document)
+    if kind not in _ADAPTERS:
+        _ADAPTERS[kind] = TypeAdapter(kind)
+    record: Record = _ADAPTERS[kind].validate_python(document)
+    return record
 
 
 def is_blank(value: Json) -> bool:

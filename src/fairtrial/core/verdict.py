@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 
 from fairtrial.core.errors import Refusal, suggest
 from fairtrial.core.metrics import Direction, Unit
-from fairtrial.core.values import Json, as_document
+from fairtrial.core.values import Documented
 
 Outcome: TypeAlias = Literal[
     "disqualified",
@@ -18,12 +18,20 @@ Outcome: TypeAlias = Literal[
     "inconclusive",
 ]
 Level: TypeAlias = Literal["safe", "promising", "better"]
+Mode: TypeAlias = Literal["run", "try", "rescore"]
+Status: TypeAlias = Literal["fresh", "stale", "tampered"]
 
 ACCEPTED: dict[Level, tuple[Outcome, ...]] = {
     "safe": ("better", "promising", "inconclusive"),
     "promising": ("better", "promising"),
     "better": ("better",),
 }
+
+
+def accepted_at(level: Level) -> tuple[Outcome, ...]:
+    if level not in ACCEPTED:
+        raise Refusal(f'"{level}" is not a level. {suggest(level, ACCEPTED)}')
+    return ACCEPTED[level]
 
 
 @dataclass(frozen=True, slots=True)
@@ -149,11 +157,57 @@ class Power:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Flip:
+    """One case that changed, with the start of what each arm said. Only a try has these."""
+
+    case: str
+    improved: bool
+    input: str
+    expected: str | None
+    control: str
+    variant: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class PriorRun:
+    experiment_id: str
+    mode: Mode
+    finished: bool
+    outcomes: dict[str, Outcome]
+    corpus_change: str | None
+    """How the cases have changed since."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Review(Documented):
+    by: str
+    reason: str
+    decision: Literal["accept", "reject", "correct"]
+    variant: str
+    case: str | None = None
+    repeat: int | None = None
+    check: str | None = None
+    score: int | None = None
+    at: str = ""
+
+
+@dataclass(frozen=True)
+class Standing:
+    """Whether evidence still holds."""
+
+    status: Status = "fresh"
+    changed: tuple[str, ...] = ()
+    problems: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
 class ArmResult:
     source: str
     violations: tuple[Violation, ...]
     floor: Floor
     trials: int
+    reused: int
+    """Trials that an earlier experiment made."""
     errors: int
     failed: CaseList
     first_error: str | None
@@ -179,11 +233,14 @@ class VariantResult(ArmResult):
     slices: dict[str, SliceEffect]
     power: Power | None
     notes: tuple[str, ...]
+    flips: tuple[Flip, ...] = ()
     proposal: str | None = None
+    risk_class: str | None = None
+    route: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
-class Verdict:
+class Verdict(Documented):
     format_version: int = 1
     experiment_id: str | None = None
     winner: str | None
@@ -201,6 +258,15 @@ class Verdict:
     judge: JudgeRecord | None = None
     summary: str | None = None
     proposed_by: str | None = None
+    mode: Mode = "run"
+    rescores: str | None = None
+    """The experiment whose replies these are."""
+    lineage: tuple[PriorRun, ...] = ()
+    """What became of each of `prior_runs`."""
+    exploratory: bool = False
+    reviews: tuple[Review, ...] = ()
+    standing: Standing = Standing()
+    notes: tuple[str, ...] = ()
     stopped: str | None = None
     """Why the run ended with trials still to do."""
     report: str | None = None
@@ -208,10 +274,4 @@ class Verdict:
 
     def meets(self, require: Level = "safe") -> bool:
         """Whether at least one variant reaches this level."""
-        if require not in ACCEPTED:
-            raise Refusal(f'"{require}" is not a level. {suggest(require, ACCEPTED)}')
-        return any(variant.outcome in ACCEPTED[require] for variant in self.variants.values())
-
-    def to_dict(self) -> dict[str, Json]:
-        """The document that `--json` prints."""
-        return as_document(self)
+        return any(variant.outcome in accepted_at(require) for variant in self.variants.values())

@@ -18,7 +18,7 @@ class Bout:
 
     @property
     def alpha(self) -> float:
-        return alpha_for(len(self.contest.variants))
+        return alpha_for(len(self.contest.variants), self.contest.run_number)
 
     @cached_property
     def matchup(self) -> Matchup:
@@ -46,7 +46,7 @@ class Bout:
 
     @cached_property
     def violations(self) -> tuple[Violation, ...]:
-        return floor.violations(self.contest.pack, self.matchup)
+        return (*floor.violations(self.contest.pack, self.matchup), *self.entry.vetoes)
 
     @cached_property
     def mended(self) -> set[str]:

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 
 from fairtrial.core.pack import Pack
 from fairtrial.core.scores import ArmScores
+from fairtrial.core.verdict import Violation
 
 MAX_DROP = 0.10
+SAME_MODEL = {"model.params", "model.tools", "model.max_steps", "checkout", "side_effects"}
 
 
 @dataclass(frozen=True)
@@ -15,11 +17,22 @@ class Entry:
     scores: ArmScores
     source: str
     changes_artifact: bool = True
-    changes_agent: bool = False
+    agent_changes: tuple[str, ...] = ()
+    """The agent's settings that differ."""
     could_check_out: bool = False
     confounders: tuple[str, ...] = ()
     gaps: tuple[str, ...] = ()
     """Reasons, known from outside the scores, why the evidence is not whole."""
+    vetoes: tuple[Violation, ...] = ()
+    """Those that are known without any reply."""
+
+    @property
+    def changes_agent(self) -> bool:
+        return bool(self.agent_changes)
+
+    @property
+    def may_change_model(self) -> bool:
+        return not set(self.agent_changes) <= SAME_MODEL
 
 
 @dataclass(frozen=True)
@@ -29,3 +42,5 @@ class Contest:
     variants: tuple[Entry, ...]
     repeats: int = 1
     max_drop: float = MAX_DROP
+    run_number: int = 1
+    """Within its lineage."""

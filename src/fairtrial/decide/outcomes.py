@@ -96,12 +96,13 @@ def confounded(bout: Bout) -> Iterator[str]:
     yield from bout.entry.confounders
     control, variant = bout.matchup.control, bout.matchup.variant
     if bout.entry.changes_agent and bout.entry.changes_artifact:
-        yield "it changes both the artifact and the agent, so neither can be credited"
+        keys = some(bout.entry.agent_changes)
+        yield f"it changes both the artifact and the agent ({keys}), so neither can be credited"
     for arm, whose in ((control, "the control's"), (variant, "its")):
         if len(arm.models) > 1:
             yield f"{whose} model changed during the run: {some(sorted(arm.models))}"
     served_alike = control.models == variant.models or not (control.models and variant.models)
-    if not served_alike and not bout.entry.changes_agent:
+    if not served_alike and not bout.entry.may_change_model:
         yield (
             f"it was served by {some(sorted(variant.models))}, "
             f"and the control by {some(sorted(control.models))}"

@@ -61,6 +61,7 @@ def arm_result(entry: Entry, violations: tuple[Violation, ...]) -> ArmResult:
         violations=violations,
         floor=floor(arm),
         trials=arm.trials,
+        reused=arm.reused,
         errors=arm.errors.total(),
         failed=_listed(arm.errors, arm.roster),
         first_error=arm.first_error or None,

@@ -1,6 +1,6 @@
 """The judge's rulings, and the questions that still wait for one."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from fairtrial.core.cases import Case
@@ -20,7 +20,12 @@ class Asking(NamedTuple):
 class Docket:
     """A `Judge` that answers from stored rulings, and notes what it was asked and lacks."""
 
-    def __init__(self, rulings: Iterable[Trial] = ()) -> None:
+    def __init__(
+        self, rulings: Iterable[Trial], corrections: Mapping[str, int] | None = None
+    ) -> None:
+        self._corrections = corrections or {}
+        """A person's scores, by the subject of the question."""
+        self.overruled: set[str] = set()
         self._rulings: dict[TrialKey, int | str] = {}
         """A score, or why there is none."""
         self._wanted: dict[TrialKey, Question] = {}
@@ -39,6 +44,9 @@ class Docket:
         return sum(isinstance(ruling, str) for ruling in self._rulings.values())
 
     def __call__(self, question: Question) -> int:
+        if self._corrections and (subject := question.subject) in self._corrections:
+            self.overruled.add(subject)
+            return self._corrections[subject]
         (first,) = self._ask(question, 1)
         if isinstance(first, str):
             raise CannotScore(f"the judge gave no score: {first}")
@@ -71,3 +79,8 @@ class Docket:
             self._wanted |= dict.fromkeys(lacking, question)
             raise CannotScore("the judge was not reached")
         return [self._rulings[key] for key in keys]
+
+
+def questions_on(checks: Sequence[JudgedCheck], case: Case, trial: Trial) -> list[Question]:
+    """What the judge, and no rule, decides about one reply."""
+    return [asking.question for asking in Docket(()).open_askings(checks, [(case, trial)])]

@@ -58,6 +58,7 @@ def _account(arm: ArmScores, trial: Trial) -> None:
     """What is known of a trial whatever the checks are."""
     case, reply = trial.key.case, trial.reply
     arm.trials += 1
+    arm.reused += bool(trial.reused_from)
     arm.missing[case] -= 1
     arm.truncated += reply.truncated
     if trial.failed:

@@ -2,16 +2,16 @@
 
 import glob
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from fairtrial.agents.judge import judge_digest
-from fairtrial.core.artifact import Artifact
 from fairtrial.core.digest import digest_bytes, digest_json
 from fairtrial.core.plan import EVIDENCE, LOCAL, Arm, Project
-from fairtrial.core.settings import Experiment
+from fairtrial.core.settings import AgentSettings, Experiment
 from fairtrial.core.tools import declared_tools
-from fairtrial.core.values import as_list
+from fairtrial.core.values import Json, as_list
 from fairtrial.load.artifacts import LITTER, files_under
 from fairtrial.load.files import read_bytes
 from fairtrial.packs.assemble import SCORER_VERSION
@@ -19,76 +19,131 @@ from fairtrial.usercode.sources import command_sources, function_sources
 
 log = logging.getLogger("fairtrial")
 
-# These change how a run is labelled or paced, never what a trial holds.
-NOT_LOAD_BEARING = {"id", "proposed_by", "summary", "concurrency", "retries"}
+# These label or pace a run, or have digests of their own for each arm.
+NOT_DIGESTED = {
+    *("id", "proposed_by", "summary", "concurrency", "retries", "cache"),
+    *("agent", "variants"),
+}
+INCIDENTAL: Json = {"side_effects": True, "checkout": True, "model": {"base_url", "key_env"}}
+SHAPE_REPLIES = ("kb", "tools", "timeout", "repeats", "depends_on")
 
 
-def digests(
-    settings: Experiment, project: Project, arms: Sequence[Arm], kb: Artifact | None
-) -> dict[str, str]:
-    """Keyed `arm:NAME`, `file:PATH`, `setting:KEY`, `judge` and `scorers`."""
-    # Defaults are left out, so that a setting added by a later release changes no digest.
-    declared = settings.model_dump(exclude=NOT_LOAD_BEARING, exclude_defaults=True)
-    files = {path: digest_bytes(read_bytes(path)) for path in _files(settings, project, arms)}
-    if kb and settings.kb:
-        files[(project.folder / settings.kb).resolve()] = kb.digest
-    return {
-        **{f"arm:{arm.name}": arm.digest for arm in arms if arm.digest},
-        **{f"file:{project.relative(path)}": files[path] for path in sorted(files)},
-        **{f"setting:{key}": digest_json(value) for key, value in declared.items()},
-        **({"judge": judge_digest(settings.judge)} if settings.judge else {}),
-        "scorers": digest_json(SCORER_VERSION),
-    }
+@dataclass(frozen=True)
+class Inputs:
+    """Keyed `arm:NAME`, `agent:NAME`, `file:PATH`, `setting:KEY`, `judge` and `scorers`."""
+
+    settings: Experiment
+    project: Project
+
+    def of_replies(self, arms: Sequence[Arm]) -> dict[str, str]:
+        """Of what the agents' replies depend on, apart from the cases."""
+        code = {path for arm in arms for path in self._agent_code(arm)}
+        return {
+            **{f"arm:{arm.name}": arm.digest for arm in arms if arm.digest},
+            **{f"agent:{arm.name}": agent_digest(arm.agent) for arm in arms},
+            **{k: v for k, v in self._settings().items() if k.partition(":")[2] in SHAPE_REPLIES},
+            **self._hashed(code | self._surroundings()),
+        }
+
+    def of_scoring(self) -> dict[str, str]:
+        return self.of_settings() | self._hashed(self._corpora() | self.check_files())
+
+    def of_settings(self) -> dict[str, str]:
+        judge = self.settings.judge
+        return {
+            **self._settings(),
+            **({"judge": judge_digest(judge)} if judge else {}),
+            "scorers": digest_json(SCORER_VERSION),
+        }
+
+    def check_files(self) -> set[Path]:
+        folder, root = self.project.folder, self.project.root
+        references = filter(None, (check.python for check in self.settings.checks))
+        return self._criteria().union(*(function_sources(r, folder, root) for r in references))
+
+    def listed_files(self) -> set[Path]:
+        """What the settings name by folder or pattern, so that a new file is a change too."""
+        return set(filter(self._is_own, self._criteria() | self._surroundings()))
+
+    def _corpora(self) -> set[Path]:
+        return {(self.project.folder / name).resolve() for name in self.settings.corpus_files}
+
+    def _criteria(self) -> set[Path]:
+        checks, folder = self.settings.checks, self.project.folder
+        named = [*as_list(self.settings.rubrics), *(check.rubric for check in checks)]
+        named += [check.json_schema for check in checks if isinstance(check.json_schema, str)]
+        return {file for name in named if name for file in files_under((folder / name).resolve())}
+
+    def _surroundings(self) -> set[Path]:
+        kb = (
+            files_under((self.project.folder / self.settings.kb).resolve())
+            if self.settings.kb
+            else ()
+        )
+        pages = (page for page in kb if not any(map(page.is_relative_to, self.project.hidden)))
+        return {*pages, *self._depended_on()}
+
+    def agent_identity(self, arm: Arm) -> str:
+        """Which agent this is, whatever it says of itself and wherever its model is served from."""
+        code = sorted(self._hashed(self._agent_code(arm)).values())
+        return digest_json([arm.agent.model_dump(exclude=INCIDENTAL, exclude_defaults=True), code])
+
+    def _settings(self) -> dict[str, str]:
+        # Defaults are left out, so that a setting added by a later release changes no digest.
+        declared = self.settings.model_dump(exclude=NOT_DIGESTED, exclude_defaults=True)
+        return {f"setting:{key}": digest_json(value) for key, value in declared.items()}
+
+    def _hashed(self, files: Iterable[Path]) -> dict[str, str]:
+        kept = sorted(filter(self._is_own, files))
+        return {f"file:{self.project.relative(f)}": digest_bytes(read_bytes(f)) for f in kept}
+
+    def _is_own(self, file: Path) -> bool:
+        """False for what has another digest: the settings, and each arm's artifact or draft."""
+        project = self.project
+        drafts = (project.folder / v.file for v in self.settings.variants.values() if v.file)
+        arms = [path.resolve() for path in (project.artifact, *drafts) if path]
+        is_arm = any(map(file.is_relative_to, arms)) and file not in self._corpora()
+        return not (is_arm or file == project.file)
+
+    def _agent_code(self, arm: Arm) -> set[Path]:
+        agent, folder, root = arm.agent, self.project.folder, self.project.root
+        tools = declared_tools(self.settings, arm).values()
+        references = filter(None, (agent.python, *(tool.python for tool in tools)))
+        files = command_sources(agent.command, folder, root) if agent.command else set()
+        return files.union(*(function_sources(name, folder, root) for name in references))
+
+    def _depended_on(self) -> Iterator[Path]:
+        folder, ours = self.project.folder, [self.project.root / n for n in (EVIDENCE, LOCAL)]
+        for pattern in self.settings.depends_on:
+            matches = glob.glob(pattern, root_dir=folder, recursive=True)  # noqa: PTH207
+            if not matches:
+                log.warning('depends_on: "%s" matches no file.', pattern)
+            for name in (name for name in matches if LITTER.isdisjoint(Path(name).parts)):
+                files = (file.resolve() for file in files_under(folder / name))
+                yield from (file for file in files if not any(map(file.is_relative_to, ours)))
+
+
+def agent_digest(agent: AgentSettings) -> str:
+    return digest_json(agent.model_dump(exclude_unset=True))
 
 
 def unhashed(settings: Experiment, arms: Sequence[Arm]) -> tuple[str, ...]:
     remote = [str(arm.agent) for arm in arms if arm.agent.http or arm.agent.model]
     remote += [f"the judge {settings.judge}"] if settings.judge else []
-    return tuple(dict.fromkeys(f"what is behind {agent}" for agent in remote))
+    found = [f"what is behind {agent}" for agent in remote]
+    if any(arm.agent.python or arm.agent.command for arm in arms):
+        found.append("installed packages and programs, and files that `depends_on` does not list")
+    return tuple(dict.fromkeys(found))
 
 
-def changes(before: dict[str, str], after: dict[str, str]) -> list[str]:
+def changes(before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:
     """The inputs that differ, in words."""
     words = {
         "arm": "the artifact of {}",
+        "agent": "the agent of {}",
         "file": "{}",
         "setting": "the setting {}",
         "judge": "the judge",
     }
-    changed = (key.partition(":") for key in before | after if before.get(key) != after.get(key))
-    return [words.get(kind, "fairtrial's scorers").format(name) for kind, _, name in changed]
-
-
-def _files(settings: Experiment, project: Project, arms: Sequence[Arm]) -> set[Path]:
-    folder, root = project.folder, project.root
-    named = settings.corpus_files
-    named += [c.json_schema for c in settings.checks if isinstance(c.json_schema, str)]
-    files = {(folder / name).resolve() for name in named}
-    for rubrics in filter(None, (*as_list(settings.rubrics), *(c.rubric for c in settings.checks))):
-        files |= {f for f in files_under((folder / rubrics).resolve()) if f != project.artifact}
-    tools = [tool for arm in arms for tool in declared_tools(settings, arm).values()]
-    for reference in filter(None, [c.python for c in settings.checks] + [t.python for t in tools]):
-        files |= function_sources(reference, folder, root)
-    further = set(_depended_on(settings.depends_on, project))
-    for arm in arms:
-        if arm.agent.python:
-            further |= function_sources(arm.agent.python, folder, root)
-        if arm.agent.command:
-            further |= command_sources(arm.agent.command, folder, root)
-    # Each arm has its own digest of the artifact. What is on disk may be neither.
-    return files | {
-        p for p in further if not (project.artifact and p.is_relative_to(project.artifact))
-    }
-
-
-def _depended_on(patterns: Sequence[str], project: Project) -> Iterator[Path]:
-    ours = (project.root / EVIDENCE, project.root / LOCAL)
-    for pattern in patterns:
-        matches = glob.glob(pattern, root_dir=project.folder, recursive=True)  # noqa: PTH207
-        if not matches:
-            log.warning('depends_on: "%s" matches no file.', pattern)
-        for match in (
-            project.folder / name for name in matches if LITTER.isdisjoint(Path(name).parts)
-        ):
-            files = (file.resolve() for file in files_under(match))
-            yield from (file for file in files if not any(map(file.is_relative_to, ours)))
+    keys = (key.partition(":") for key in {**before, **after} if before.get(key) != after.get(key))
+    return [words.get(kind, "fairtrial's scorers").format(name) for kind, _, name in keys]

@@ -1,76 +1,122 @@
-"""One experiment's files: its folder in `evidence/`, and its trials in `.fairtrial/`."""
+"""One experiment's files: its folder in `evidence/`, its trials in `.fairtrial/`, its events."""
 
-import json
 import logging
 import re
-from collections.abc import Iterator
-from contextlib import ExitStack
-from dataclasses import dataclass
-from datetime import UTC, date, datetime
+import secrets
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
+from datetime import date
 from itertools import count
 from pathlib import Path
 
+from fairtrial.core.digest import digest_json
 from fairtrial.core.errors import Halt, Refusal
-from fairtrial.core.plan import EVIDENCE, LOCAL, Plan
-from fairtrial.core.values import Json
-from fairtrial.core.verdict import Verdict
+from fairtrial.core.plan import CONTROL, EVIDENCE, LOCAL, Plan
+from fairtrial.core.verdict import Mode, Verdict
 from fairtrial.core.wording import some
-from fairtrial.detect.mask import mask
 from fairtrial.evidence.digests import changes
-from fairtrial.evidence.files import TRIALS, claim, local_folder, write_json, write_text, writing
+from fairtrial.evidence.events import Finished, Started, Stopped, Subject
+from fairtrial.evidence.files import TRIALS, claim, write_json, write_text, writing
+from fairtrial.evidence.frozen import PLAN, REPORT, VERDICT, FrozenPlan, read
+from fairtrial.evidence.integrity import vouch
+from fairtrial.evidence.ledger import Ledger, record, turn
+from fairtrial.evidence.lineage import PRIOR_VETO, input_marks, oracle_digest, prior_runs
+from fairtrial.evidence.runs import Run, runs_in
+from fairtrial.git.repository import Repository
 from fairtrial.store.trials import TrialStore
 
 log = logging.getLogger("fairtrial")
 
-FORMAT_VERSION = 1
-PLAN, VERDICT, REPORT = "plan.json", "verdict.json", "report.md"
+CONSONANTS = "bcdfghjklmnpqrstvwxz"
 
 
 @dataclass(frozen=True)
 class Dossier:
-    id: str
     root: Path
+    start: Started
+    frozen: FrozenPlan
     store: TrialStore
 
     @property
-    def report(self) -> str:
-        return f"{EVIDENCE}/{self.id}/{REPORT}"
+    def id(self) -> str:
+        return self.start.experiment_id
+
+    @property
+    def folder(self) -> Path:
+        return Run(self.start, ()).folder(self.root)
+
+    def stop(self, verdict: Verdict) -> None:
+        with suppress(OSError):  # The disk may be why it stopped. The start is on record.
+            record(self.root, self._results(verdict))
 
     def finish(self, verdict: Verdict, markdown: str) -> None:
-        """The verdict goes last: its presence is what marks an experiment as finished."""
+        """The event goes last. Until it is written, the same command finishes the job."""
         try:
-            write_text(self.root / self.report, markdown)
-            write_json(self.root / EVIDENCE / self.id / VERDICT, verdict.to_dict())
+            write_json(self.folder / PLAN, self.frozen.to_dict())
+            write_text(self.folder / REPORT, markdown)
+            write_json(self.folder / VERDICT, verdict.to_dict())
+            kept = () if self.start.mode == "try" else (PLAN, REPORT, VERDICT)
+            results = replace(self._results(verdict), files=vouch(self.root, self.folder, kept))
+            record(self.root, Finished(**vars(results), winner=verdict.winner))
         except OSError as error:
             raise Halt(f"the verdict cannot be written: {error}.") from None
 
+    def _results(self, verdict: Verdict) -> Stopped:
+        variants = verdict.variants.items()
+        broken = {name: {v.rule for v in arm.violations} - {PRIOR_VETO} for name, arm in variants}
+        return Stopped(
+            run=self.start.run,
+            experiment_id=self.id,
+            outcomes={name: arm.outcome for name, arm in variants},
+            vetoes={name: tuple(sorted(rules)) for name, rules in broken.items() if rules},
+        )
 
-def open_dossier(plan: Plan, cleanup: ExitStack) -> Dossier:
+
+def starting_event(plan: Plan, mode: Mode, rescores: Run | None = None) -> Started:
+    """Without the ids, which it gets when it is recorded."""
+    subjects = {arm.name: Subject(arm.digest, plan.identities[arm.name]) for arm in plan.arms}
+    origin = rescores.start if rescores else None
+    return Started(
+        run="",
+        experiment_id="",
+        mode=mode,
+        rescores=(origin.rescores or origin.run) if origin else None,
+        artifact=plan.project.relative(plan.project.artifact) if plan.project.artifact else None,
+        control=origin.control if origin else subjects[CONTROL],
+        variants=origin.variants if origin else {a.name: subjects[a.name] for a in plan.variants},
+        inputs=input_marks(plan.cases),
+        cases=plan.case_counts["corpus"],
+        corpus=digest_json(sorted(map(oracle_digest, plan.cases))),
+    )
+
+
+def open_dossier(plan: Plan, start: Started, cleanup: ExitStack) -> Dossier:
     """The unfinished run of this very plan if there is one, or else a new experiment."""
     with writing():
-        return _resume(plan, cleanup) or _start(plan, cleanup)
+        (plan.project.root / EVIDENCE).mkdir(exist_ok=True)
+        with turn(plan.project.root) as ledger:
+            return _resume(plan, start, ledger, cleanup) or _start(plan, start, ledger, cleanup)
 
 
-def _resume(plan: Plan, cleanup: ExitStack) -> Dossier | None:
+def _resume(plan: Plan, start: Started, ledger: Ledger, cleanup: ExitStack) -> Dossier | None:
     root, declared = plan.project.root, plan.settings.id
-    unfinished = {
-        name: frozen
-        for name, frozen in _unfinished(root)
-        if frozen["declared_id"] == declared
-        and (declared or frozen["experiment_file"] == plan.project.relative(plan.project.file))
-    }
+    recorded = {event.run for event in ledger.events}
     outdated: dict[str, list[str]] = {}
-    for name, frozen in unfinished.items():
+    for run in reversed(runs_in(ledger.remembered)):
+        alike = (run.start.mode, run.start.rescores) == (start.mode, start.rescores)
+        if run.finish or not alike or run.start.run not in recorded:
+            continue
         with ExitStack() as attempt:
-            store = claim(root / LOCAL / name, attempt)
-            if store is None or store.id != frozen["store"]:
+            dossier = reopen(root, run, attempt)
+            if dossier is None or not _same_request(dossier.frozen, plan):
                 continue
-            if not (changed := changes(frozen["digests"], dict(plan.digests))):
+            if not (changed := changes(dossier.frozen.digests, plan.digests)):
                 cleanup.push(attempt.pop_all())
-                return Dossier(name, root, store)
-            outdated[name] = changed
-    for name, changed in outdated.items():
-        if declared:
+                return dossier
+            outdated[run.id] = changed
+    for name, changed in list(outdated.items())[:1]:
+        if declared and start.mode == "run":
             raise Refusal(
                 f"{name} is unfinished, and this has changed since: {some(changed, 10)}. "
                 "Undo that to resume it, or give the experiment a new id."
@@ -79,71 +125,54 @@ def _resume(plan: Plan, cleanup: ExitStack) -> Dossier | None:
     return None
 
 
-def _unfinished(root: Path) -> Iterator[tuple[str, dict[str, Json]]]:
-    for store in sorted((root / LOCAL).glob(f"*/{TRIALS}")):
-        folder = root / EVIDENCE / store.parent.name
-        if (folder / VERDICT).exists() or not (folder / PLAN).exists():
-            continue
-        try:
-            frozen = json.loads((folder / PLAN).read_bytes())
-            if frozen["format_version"] == FORMAT_VERSION:
-                keys = ("declared_id", "experiment_file", "store", "digests")
-                yield folder.name, {key: frozen[key] for key in keys}
-        except (ValueError, LookupError, TypeError):
-            log.warning("%s is damaged, so that run cannot be resumed.", folder / PLAN)
+def _same_request(frozen: FrozenPlan, plan: Plan) -> bool:
+    same_file = frozen.experiment_file == plan.project.relative(plan.project.file)
+    return frozen.declared_id == plan.settings.id and (same_file or bool(plan.settings.id))
 
 
-def _start(plan: Plan, cleanup: ExitStack) -> Dossier:
-    root = plan.project.root
-    (root / EVIDENCE).mkdir(exist_ok=True)
-    local_folder(root)
-    name = _reserve(root, plan.settings.id or _made_id(plan))
-    store = claim(root / LOCAL / name, cleanup, wait=True)
+def reopen(root: Path, run: Run, cleanup: ExitStack) -> Dossier | None:
+    """None unless the very store that the start event names is here, and not in use."""
+    local = root / LOCAL / run.id
+    if not ((local / TRIALS).exists() and (local / PLAN).exists()):
+        return None
+    store = claim(local, cleanup)
+    if store is None or store.id != run.start.run:
+        return None
+    return Dossier(root, run.start, read(FrozenPlan, local / PLAN), store)
+
+
+def _start(plan: Plan, start: Started, ledger: Ledger, cleanup: ExitStack) -> Dossier:
+    root, earlier = plan.project.root, runs_in(ledger.remembered)
+    base = plan.settings.id or _made_id(plan)
+    name = _free_id(root, base if start.mode == "run" else f"{base}-{start.mode}", earlier)
+    local = root / LOCAL / name
+    local.mkdir()
+    store = claim(local, cleanup, wait=True)
     assert store is not None
-    write_json(root / EVIDENCE / name / PLAN, _frozen(plan, name, store))
-    return Dossier(name, root, store)
+    store.keep({arm.name: arm.artifact for arm in plan.arms if arm.artifact})
+    frozen = FrozenPlan.of(plan, name, store.id, prior_runs(start, earlier))
+    dossier = Dossier(root, replace(start, run=store.id, experiment_id=name), frozen, store)
+    for folder in {local, dossier.folder}:
+        write_json(folder / PLAN, frozen.to_dict())
+    kept = () if start.mode == "try" else (PLAN,)
+    ledger.append(replace(dossier.start, files=vouch(root, dossier.folder, kept)))
+    return dossier
 
 
 def _made_id(plan: Plan) -> str:
-    subject = plan.project.artifact or plan.project.file
-    slug = re.sub(r"[^a-z0-9]+", "-", subject.stem.lower())[:40].strip("-")
-    return f"exp-{date.today()}-{slug or 'run'}"
+    """It ends in a mark of this checkout and branch, so that two branches never make the same."""
+    project, salt = plan.project, plan.project.root / LOCAL / "checkout"
+    if not salt.exists():
+        write_text(salt, secrets.token_hex(16))
+    repository = Repository.around(project.root)
+    place = digest_json([salt.read_text(), repository and repository.branch()])
+    mark = "".join(CONSONANTS[byte % len(CONSONANTS)] for byte in bytes.fromhex(place)[:4])
+    slug = re.sub(r"[^a-z0-9]+", "-", (project.artifact or project.file).stem.lower())
+    return f"exp-{date.today()}-{slug[:40].strip('-') or 'run'}-{mark}"
 
 
-def _reserve(root: Path, base: str) -> str:
-    """Take the first free id. Making its folder is atomic, so two runs never share one."""
-    for number in count(1):
-        name = base if number == 1 else f"{base}-{number}"
-        if not (root / EVIDENCE / name).exists():
-            try:
-                (root / LOCAL / name).mkdir()
-            except FileExistsError:
-                continue
-            break
-    return name
-
-
-def _frozen(plan: Plan, name: str, store: TrialStore) -> dict[str, Json]:
-    settings, project = plan.settings, plan.project
-    return {
-        "format_version": FORMAT_VERSION,
-        "experiment_id": name,
-        "declared_id": settings.id,
-        "experiment_file": project.relative(project.file),
-        "started_at": datetime.now(UTC).isoformat(timespec="seconds"),
-        "store": store.id,
-        "artifact": project.relative(project.artifact) if project.artifact else None,
-        "commit": plan.commit,
-        "arms": {
-            a.name: {"source": mask(a.source), "agent": mask(str(a.agent))} for a in plan.arms
-        },
-        "cases": plan.case_counts,
-        "repeats": settings.repeats,
-        "pack": settings.pack,
-        "primary": plan.pack.primary,
-        "guards": plan.pack.guards,
-        "vetoes": settings.vetoes,
-        "max_drop": settings.max_drop,
-        "digests": dict(plan.digests),
-        "unhashed": [mask(item) for item in plan.unhashed],
-    }
+def _free_id(root: Path, base: str, earlier: Sequence[Run]) -> str:
+    taken = {run.id for run in earlier}
+    taken |= {path.name for home in (EVIDENCE, LOCAL) for path in (root / home).iterdir()}
+    names = (base if number == 1 else f"{base}-{number}" for number in count(1))
+    return next(name for name in names if name not in taken)

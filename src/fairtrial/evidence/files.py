@@ -12,6 +12,7 @@ from fairtrial.core.plan import LOCAL
 from fairtrial.core.values import Json
 from fairtrial.store.trials import TrialStore
 
+FORMAT_VERSION = 1
 TRIALS = "trials.sqlite"
 LEVELS_SPREAD = 4
 
@@ -37,12 +38,21 @@ def local_folder(root: Path) -> Path:
     return folder
 
 
-def claim(folder: Path, cleanup: ExitStack, wait: bool = False) -> TrialStore | None:
-    """The store in a folder, or None while another run has it. The lock dies with its process."""
+@contextmanager
+def locked(folder: Path, wait: bool = True) -> Iterator[None]:
+    """The lock dies with its process. Without `wait`, raises BlockingIOError if it is taken."""
     lock = os.open(folder, os.O_RDONLY)
-    cleanup.callback(os.close, lock)
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        yield
+    finally:
+        os.close(lock)
+
+
+def claim(folder: Path, cleanup: ExitStack, wait: bool = False) -> TrialStore | None:
+    """The store in a folder, or None while another run has it."""
+    try:
+        cleanup.enter_context(locked(folder, wait))
     except BlockingIOError:
         return None
     return cleanup.enter_context(closing(TrialStore(folder / TRIALS)))

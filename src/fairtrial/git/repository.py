@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Self
 
 from fairtrial.core.artifact import Artifact
+from fairtrial.core.digest import digest_bytes
 from fairtrial.core.errors import Refusal
 
 EXECUTABLE = b"100755"
+DEFAULT_BRANCHES = ("origin/HEAD", "main", "master", "origin/main", "origin/master")
 # A git hook sets these, and they would point git at the hook's repository.
 HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
 
@@ -27,16 +29,68 @@ class Repository:
 
     def commit(self, ref: str) -> str | None:
         """The commit that a ref names, or None if it names none."""
-        output = self._git("rev-parse", "-q", "--verify", "--end-of-options", f"{ref}^{{commit}}")
-        return output.decode().strip() or None
+        return self._line("rev-parse", "-q", "--verify", "--end-of-options", f"{ref}^{{commit}}")
 
-    def user_name(self) -> str | None:
-        return self._git("config", "user.name").decode(errors="replace").strip() or None
+    @classmethod
+    def user_around(cls, path: Path) -> str | None:
+        repository = cls.around(path)
+        return repository._line("config", "user.name") if repository else None
+
+    def require(self, ref: str) -> str:
+        if (commit := self.commit(ref)) is None:
+            raise Refusal(f'git knows no commit "{ref}". Check its spelling, or fetch it first.')
+        return commit
+
+    def branch(self) -> str | None:
+        return self._line("symbolic-ref", "-q", "HEAD")
+
+    def merge_base(self, commit: str) -> str | None:
+        return self._line("merge-base", "HEAD", commit) if self.commit("HEAD") else None
+
+    def fork_point(self) -> str | None:
+        """Where HEAD left the default branch."""
+        default = next(filter(None, map(self.commit, DEFAULT_BRANCHES)), None)
+        return self.merge_base(default) if default else None
+
+    def tracks(self, path: Path) -> bool:
+        inside = path.is_relative_to(self.root)
+        return inside and bool(self._git("ls-files", "-z", "--", self._inside(path)))
+
+    def edited(self, commit: str) -> set[Path]:
+        """The commit's files that are now gone, or differ in more than their line endings."""
+        paths = [path for path in self._differing(commit, "MDT") if "\n" not in str(path)]
+        blobs = self._blobs([f"{commit}:{self._inside(path)}" for path in paths])
+        return {
+            path
+            for path, blob in zip(paths, blobs, strict=True)
+            if blob is None
+            or not path.is_file()
+            or digest_bytes(blob) != digest_bytes(path.read_bytes())
+        }
+
+    def added(self, commit: str) -> set[Path]:
+        return self._differing(commit, "A") | self._paths("ls-files", "-zo", "--exclude-standard")
+
+    def files_mentioning(self, commit: str, word: str, suffixes: tuple[str, ...]) -> list[Path]:
+        listing = os.fsdecode(self._git("grep", "-lzIF", "-e", word, commit, "--"))
+        names = (name.removeprefix(f"{commit}:") for name in listing.split("\0"))
+        return [self.root / name for name in names if name.endswith(suffixes)]
+
+    def _differing(self, commit: str, kinds: str) -> set[Path]:
+        # `git diff` would write to the index. This lists files that were only touched, too.
+        options = ("-z", "--name-only", "--no-renames", f"--diff-filter={kinds}")
+        return self._paths("diff-index", *options, commit, "--")
+
+    def _paths(self, *arguments: str) -> set[Path]:
+        names = self._git(*arguments).split(b"\0")
+        return {self.root / os.fsdecode(name) for name in names if name}
+
+    def _line(self, *arguments: str) -> str | None:
+        return self._git(*arguments).decode(errors="replace").strip() or None
 
     def ignored(self, folder: Path) -> set[Path]:
         """The untracked files under a folder that git ignores."""
-        listing = self._git("ls-files", "-zoi", "--exclude-standard", "--", self._inside(folder))
-        return {self.root / os.fsdecode(name) for name in listing.split(b"\0") if name}
+        return self._paths("ls-files", "-zoi", "--exclude-standard", "--", self._inside(folder))
 
     def read(self, commit: str, path: Path) -> Artifact | None:
         """A file or folder as it is in a commit, or None if it is not there."""

@@ -6,7 +6,7 @@ from typing import TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from fairtrial.core import settings
+from fairtrial.core import registry, settings
 from fairtrial.core.errors import Refusal, suggest
 from fairtrial.core.settings import AgentSettings, Experiment
 from fairtrial.core.values import Json
@@ -26,6 +26,10 @@ SECTIONS: dict[str, type[BaseModel]] = {
     "corpus": settings.CorpusSettings,
     "red_team": settings.CorpusSettings,
     "checks": settings.CheckSettings,
+    "resources": registry.Resource,
+    "protected": registry.Clause,
+    "proposals": registry.Deliveries,
+    "eights": registry.Eights,
 }
 EXAMPLES = {
     "agent": "agent: {python: agent.py:respond}",

@@ -39,12 +39,16 @@ class Model:
         return self._dialect.follow_up(completion.body, list(map(as_text, results)))
 
 
+def base_url_of(settings: ModelSettings) -> str:
+    dialect = DIALECTS[settings.api]
+    return settings.base_url or os.environ.get(dialect.base_url_env) or dialect.default_base_url
+
+
 def model_endpoint(settings: ModelSettings, timeout: float) -> Endpoint:
     """Raises Refusal where the environment lacks what the settings need."""
     dialect = DIALECTS[settings.api]
-    base_url = settings.base_url or os.environ.get(dialect.base_url_env) or dialect.default_base_url
     try:
-        base_url = check_url(base_url).rstrip("/")
+        base_url = check_url(base_url_of(settings)).rstrip("/")
     except ValueError as error:
         raise Refusal(f"{dialect.base_url_env} is not a URL: {error}.") from None
     variable = settings.key_env or dialect.key_env

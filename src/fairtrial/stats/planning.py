@@ -9,8 +9,9 @@ Z_POWER = 0.8416
 WORTHWHILE_GAIN = 0.10
 
 
-def alpha_for(variants: int) -> float:
-    return ALPHA / variants
+def alpha_for(variants: int, run: int = 1) -> float:
+    """`run` counts within a lineage. All the later runs together spend what the first does."""
+    return ALPHA / (variants * max(1, run * (run - 1)))
 
 
 def differing_clusters_needed(alpha: float) -> int:

@@ -1,13 +1,16 @@
 """One experiment's trials: a row each, committed as it finishes."""
 
 import json
+import os
 import secrets
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
+from itertools import groupby
 from pathlib import Path
 
+from fairtrial.core.artifact import Artifact
 from fairtrial.core.errors import Halt
 from fairtrial.core.trials import Reply, ToolCall, Trial, TrialKey
 from fairtrial.core.values import Json
@@ -21,6 +24,7 @@ COLUMNS = """
         seconds REAL NOT NULL,
         error TEXT NOT NULL,
         reply TEXT NOT NULL,
+        reused_from TEXT NOT NULL,
         PRIMARY KEY (arm, case_id, repeat)
 """
 SCHEMA = f"""
@@ -28,6 +32,7 @@ SCHEMA = f"""
     CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL);
     CREATE TABLE trials ({COLUMNS});
     CREATE TABLE rulings ({COLUMNS});
+    CREATE TABLE artifacts (arm TEXT, name TEXT, path TEXT, content BLOB);
     PRAGMA user_version = {FORMAT_VERSION};
     COMMIT;
 """
@@ -38,6 +43,7 @@ class TrialStore:
     """Survives `kill -9` at any moment. A power cut may lose the last rows, which run again."""
 
     def __init__(self, path: Path) -> None:
+        self._path = path
         with _faults(path):
             # The engine's thread takes over from the caller's; the two never overlap.
             self._db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
@@ -54,6 +60,24 @@ class TrialStore:
         self.trials = Table(self._db, "trials", path)
         self.rulings = Table(self._db, "rulings", path)
         """The judge's calls, keyed by topic, the question's digest and the asking's number."""
+
+    def keep(self, artifacts: Mapping[str, Artifact]) -> None:
+        """What each arm was, for when its draft has been edited or deleted."""
+        rows = (
+            (arm, os.fsencode(artifact.name), os.fsencode(path), data)
+            for arm, artifact in artifacts.items()
+            for path, data in artifact.files.items()
+        )
+        with _faults(self._path):
+            self._db.executemany("INSERT INTO artifacts VALUES (?, ?, ?, ?)", rows)
+
+    def artifacts(self) -> dict[str, Artifact]:
+        with _faults(self._path):
+            rows = self._db.execute("SELECT * FROM artifacts ORDER BY arm").fetchall()
+        return {
+            arm: Artifact(os.fsdecode(name), {os.fsdecode(row[2]): row[3] for row in files})
+            for (arm, name), files in groupby(rows, key=lambda row: row[:2])
+        }
 
     def close(self) -> None:
         self._db.close()
@@ -74,8 +98,8 @@ class Table:
         error = trial.error.encode(errors="replace").decode()
         with _faults(self.path):
             self.db.execute(
-                f"INSERT OR IGNORE INTO {self.name} VALUES (?, ?, ?, ?, ?, ?, ?)",
-                (*trial.key, trial.ending, trial.seconds, error, reply),
+                f"INSERT OR IGNORE INTO {self.name} VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+                (*trial.key, trial.ending, trial.seconds, error, reply, trial.reused_from),
             )
 
     def keys(self) -> set[TrialKey]:
@@ -87,9 +111,9 @@ class Table:
         """In the order of their keys, so that nothing downstream depends on timing."""
         with _faults(self.path):
             rows = self.db.execute(f"SELECT * FROM {self.name} ORDER BY arm, case_id, repeat")
-            for arm, case, repeat, ending, seconds, error, reply in rows:
+            for arm, case, repeat, ending, seconds, error, reply, origin in rows:
                 key = TrialKey(arm, case, repeat)
-                yield Trial(key, _unpacked(json.loads(reply)), seconds, ending, error)
+                yield Trial(key, _unpacked(json.loads(reply)), seconds, ending, error, origin)
 
 
 def _packed(reply: Reply) -> dict[str, Json]:

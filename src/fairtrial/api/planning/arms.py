@@ -4,13 +4,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from fairtrial.api.planning.project import existing
-from fairtrial.core.artifact import SKILL_FILE, Artifact
-from fairtrial.core.errors import BadSetting, Refusal
+from fairtrial.core.artifact import Artifact
+from fairtrial.core.errors import BadSetting, Refusal, Unchanged
 from fairtrial.core.plan import CONTROL, Arm, Project
 from fairtrial.core.settings import NO_AGENT, AgentSettings, Experiment
-from fairtrial.git.repository import Repository
-from fairtrial.load.artifacts import read_artifact
+from fairtrial.load.experiment import variant_agent
+from fairtrial.load.project import existing
+from fairtrial.load.versions import Versions, digest_of
+from fairtrial.load.yaml import Document
 
 DRAFT = "draft"
 
@@ -18,55 +19,67 @@ DRAFT = "draft"
 @dataclass(frozen=True)
 class Casting:
     settings: Experiment
+    document: Document
     project: Project
     base: str | None
-
-    @cached_property
-    def commit(self) -> str | None:
-        """The control's commit, or None where git does not track the artifact."""
-        return self._committed[0] if self._committed else None
 
     @cached_property
     def control(self) -> Arm:
         agent, name = self.settings.agent or NO_AGENT, self.settings.artifact
         if name is None:
             return Arm(CONTROL, agent, None, str(agent))
-        if self._committed:
-            commit, artifact = self._committed
-            return Arm(CONTROL, agent, artifact, f"{name} at {commit[:7]}")
-        return Arm(
-            CONTROL, agent, self._on_disk(name, "artifact"), f"{name} on disk, not committed"
-        )
+        if self.base is not None or self._versions.at("HEAD"):
+            commit, artifact = self._at(self.base or "HEAD")
+            return Arm(CONTROL, agent, artifact, f"{name} at {commit[:7]}", commit=commit)
+        artifact = self._on_disk(existing(self.project, name, "artifact"))
+        return Arm(CONTROL, agent, artifact, f"{name} on disk, not committed")
 
-    def variant(self, name: str, agent: AgentSettings) -> Arm:
+    def variants(self) -> tuple[Arm, ...]:
+        return tuple(map(self._variant, self.settings.variants)) or (self._draft(),)
+
+    @property
+    def is_live(self) -> bool:
+        """Whether the control is what runs today, or what this branch set out from."""
+        repository = self._versions.repository
+        if self.base is None or repository is None:
+            return True
+        live = ("HEAD", repository.fork_point())
+        return self.control.digest in (digest_of(self._versions.at(commit)) for commit in live)
+
+    def _variant(self, name: str) -> Arm:
         settings, where = self.settings.variants[name], ("variants", name)
+        agent: AgentSettings = variant_agent(name, self.settings, self.document)
         if name == CONTROL:
             raise BadSetting(where, f'"{CONTROL}" is the committed version. Choose another name.')
         if not (settings.file or settings.ref):
             return Arm(name, agent, self.control.artifact, f"the control's artifact on {agent}")
         self._require_artifact()
         if settings.file:
-            artifact, source = self._on_disk(settings.file, *where), settings.file
+            path = existing(self.project, settings.file, *where)
+            own_file = None if path == self.project.artifact else path
+            arm = Arm(name, agent, self._on_disk(path), settings.file, file=own_file)
         else:
             try:
                 commit, artifact = self._at(str(settings.ref))
             except Refusal as refusal:
                 raise BadSetting(where, str(refusal)) from None
-            source = f"{settings.ref} at {commit[:7]}"
-        return self._like_control(Arm(name, agent, artifact, source), where)
+            arm = Arm(name, agent, artifact, f"{settings.ref} at {commit[:7]}", commit=commit)
+        return self._like_control(arm, where)
 
-    def draft(self) -> Arm:
+    def _draft(self) -> Arm:
         """The one variant of an experiment that names none: the uncommitted edit."""
         name = self._require_artifact()
-        arm = Arm(DRAFT, self.control.agent, self._on_disk(name, "artifact"), f"{name} on disk")
-        if not arm.changes_artifact(self.control):
-            advice = (
-                f"{name} has no edit since {self.base or 'HEAD'}. Edit it, pass --base REF"
-                if self.commit
-                else f"{name} is not committed, so it is its own control. Commit it, then edit it"
-            )
+        artifact = self._on_disk(existing(self.project, name, "artifact"))
+        arm = Arm(DRAFT, self.control.agent, artifact, f"{name} on disk")
+        if arm.changes_artifact(self.control):
+            return self._like_control(arm, ("artifact",))
+        if self.control.commit is None:
+            advice = f"{name} is not committed, so it is its own control. Commit it, then edit it"
             raise BadSetting(("artifact",), f"nothing to compare: {advice}, or list `variants`.")
-        return self._like_control(arm, ("artifact",))
+        raise Unchanged(
+            f"{self.document.where('artifact')}: nothing to compare: {name} has no edit since "
+            f"{self.base or 'HEAD'}. Edit it, pass --base REF, or list `variants`."
+        )
 
     def _require_artifact(self) -> str:
         if self.settings.artifact is None:
@@ -85,48 +98,19 @@ class Casting:
         return replace(arm, artifact=replace(ours, name=theirs.name))
 
     @cached_property
-    def _repository(self) -> Repository | None:
-        return Repository.around(self.project.artifact or self.project.folder)
-
-    @cached_property
-    def _committed(self) -> tuple[str, Artifact] | None:
-        if self.base is not None:
-            return self._at(self.base)
-        if self._repository is None or self.project.artifact is None:
-            return None
-        commit = self._repository.commit("HEAD")
-        artifact = commit and self._repository.read(commit, self.project.artifact)
-        return (
-            (commit, self._shown(artifact, self.project.artifact)) if commit and artifact else None
-        )
+    def _versions(self) -> Versions:
+        return Versions(self.project)
 
     def _at(self, ref: str) -> tuple[str, Artifact]:
-        name, path = self._require_artifact(), self.project.artifact
-        if self._repository is None or path is None:
+        name, repository = self._require_artifact(), self._versions.repository
+        if repository is None:
             raise Refusal(f'"{ref}" cannot be read: {name} is not in a git repository. Commit it.')
-        if (commit := self._repository.commit(ref)) is None:
-            raise Refusal(f'git knows no commit "{ref}". Check its spelling, or fetch it first.')
-        if (artifact := self._repository.read(commit, path)) is None:
+        commit = repository.require(ref)
+        if (artifact := self._versions.at(commit)) is None:
             raise Refusal(f'{name} is not in "{ref}". Name a commit that has it.')
-        return commit, self._shown(artifact, path)
+        return commit, artifact
 
-    def _on_disk(self, name: str, *setting: str) -> Artifact:
-        path = existing(self.project, name, *setting)
-        # What git ignores could never be in a committed control, so it is no edit.
-        tracked = self.commit and path == self.project.artifact and path.is_dir()
-        ignored = self._repository.ignored(path) if tracked and self._repository else set()
-        return self._shown(read_artifact(path, lambda file: file not in ignored), path)
-
-    def _shown(self, artifact: Artifact, path: Path) -> Artifact:
-        """A folder without the answer keys that lie inside it."""
-        hidden = [
-            inner for inner in self.project.hidden if inner != path and inner.is_relative_to(path)
-        ]
-        if SKILL_FILE in artifact.files:
-            hidden.append(path / "evals")
-        files = {
-            name: content
-            for name, content in artifact.files.items()
-            if not any(map((path / name).is_relative_to, hidden))
-        }
-        return replace(artifact, files=files)
+    def _on_disk(self, path: Path) -> Artifact:
+        artifact = self._versions.on_disk(path)
+        assert artifact is not None
+        return artifact

@@ -3,7 +3,6 @@
 import logging
 from dataclasses import replace
 
-from fairtrial.api.planning.project import existing
 from fairtrial.core.artifact import Artifact
 from fairtrial.core.cases import Case
 from fairtrial.core.errors import BadSetting, Refusal, suggest
@@ -16,6 +15,7 @@ from fairtrial.load.cases import check_unique, load_cases
 from fairtrial.load.files import PACKAGE_DATA
 from fairtrial.load.kb import parse_kb
 from fairtrial.load.layouts import disguise, is_ticket, recast
+from fairtrial.load.project import existing
 
 log = logging.getLogger("fairtrial")
 

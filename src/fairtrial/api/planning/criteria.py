@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 
-from fairtrial.api.planning.project import existing
 from fairtrial.checks.judged import FLOOR_DIMENSIONS, on_dimension, on_question
 from fairtrial.core.cases import Case
 from fairtrial.core.errors import suggest
@@ -14,6 +13,7 @@ from fairtrial.core.rubric import TOP_SCORE, Dimension, Rubric
 from fairtrial.core.settings import CheckSettings, Experiment
 from fairtrial.core.trials import Trial
 from fairtrial.core.values import as_list
+from fairtrial.load.project import existing
 from fairtrial.load.rubrics import default_rubrics, read_rubrics
 
 KINDS = ("question", "check", "dimension")

@@ -10,20 +10,20 @@ from pathlib import Path
 from fairtrial.agents.keys import environment_secrets, keys_in_use
 from fairtrial.api.planning import corpora, review
 from fairtrial.api.planning.arms import Casting
-from fairtrial.api.planning.project import existing, locate
 from fairtrial.core.cases import Suite
 from fairtrial.core.errors import BadSetting
 from fairtrial.core.plan import Arm, Plan, Project
 from fairtrial.core.rubric import Rubric
 from fairtrial.core.settings import CheckSettings, Experiment
 from fairtrial.core.values import Json, as_list
-from fairtrial.evidence.digests import digests, unhashed
+from fairtrial.evidence.digests import Inputs, unhashed
 from fairtrial.load.cases import with_recording
-from fairtrial.load.experiment import load_experiment, variant_agent
+from fairtrial.load.experiment import load_experiment
 from fairtrial.load.files import read_text
+from fairtrial.load.project import existing, locate
 from fairtrial.load.records import parse_json
+from fairtrial.load.registry import load_registry
 from fairtrial.load.rubrics import default_rubrics, holds_rubrics, parse_rubrics, read_rubrics
-from fairtrial.load.yaml import Document
 from fairtrial.packs.assemble import assemble, for_attacks_alone
 from fairtrial.packs.materials import Materials
 from fairtrial.packs.support.regrading import regrading_pack
@@ -38,31 +38,35 @@ def frozen_plan(file: Path, base: str | None, shadow: Suite | None = None) -> It
 
     With `shadow`, a plan for the control alone on that suite.
     """
+    with casting_for(file, base) as casting:
+        plan = freeze(casting, casting.control, () if shadow else casting.variants())
+        review.check_thresholds(plan)
+        plan = _narrowed(plan, shadow) if shadow else plan
+        review.check(plan)
+        for caution in review.cautions(plan):
+            log.warning("%s", caution)
+        yield plan
+
+
+@contextmanager
+def casting_for(file: Path, base: str | None) -> Iterator[Casting]:
+    """Within the block, a bad setting is refused at its line."""
     file = file.absolute().parent.resolve() / file.name
     settings, document = load_experiment(file)
     try:
         project = locate(file, settings)
         with user_imports(project.folder, project.root):
-            casting = Casting(settings, project, base)
-            plan = _freeze(casting, () if shadow else _variants(casting, document))
-            review.check_thresholds(plan)
-            plan = _narrowed(plan, shadow) if shadow else plan
-            review.check(plan)
-            for caution in review.cautions(plan):
-                log.warning("%s", caution)
-            yield plan
+            yield Casting(settings, document, project, base)
     except BadSetting as error:
         raise document.refusal(error.location, str(error)) from None
 
 
-def _variants(casting: Casting, document: Document) -> tuple[Arm, ...]:
-    settings = casting.settings
-    named = (casting.variant(n, variant_agent(n, settings, document)) for n in settings.variants)
-    return tuple(named) or (casting.draft(),)
-
-
-def _freeze(casting: Casting, variants: tuple[Arm, ...]) -> Plan:
-    settings, project, control = casting.settings, casting.project, casting.control
+def freeze(
+    casting: Casting, control: Arm, variants: tuple[Arm, ...], replays: bool = False
+) -> Plan:
+    settings, project = casting.settings, casting.project
+    registry = load_registry(project.root, control.commit)
+    review.check_governance(registry, settings, project, (control, *variants))
     arms = (control, *variants)
     regrades = control.artifact is not None and holds_rubrics(control.artifact)
     cases = corpora.read_cases(settings, project)
@@ -86,6 +90,8 @@ def _freeze(casting: Casting, variants: tuple[Arm, ...]) -> Plan:
         pack = regrading_pack(materials.desk, versions, cases)
     else:
         pack = assemble(materials)
+    inputs = Inputs(settings, project)
+    behind_replies = inputs.of_replies(arms)
     return Plan(
         settings=settings,
         project=project,
@@ -96,9 +102,13 @@ def _freeze(casting: Casting, variants: tuple[Arm, ...]) -> Plan:
         pages=pages,
         regrades=regrades,
         pack=pack,
-        commit=casting.commit,
+        replays=replays,
+        registry=registry,
+        exploratory=not casting.is_live,
+        identities={arm.name: inputs.agent_identity(arm) for arm in arms},
         secrets=materials.keys | environment_secrets(),
-        digests=digests(settings, project, arms, kb),
+        digests=inputs.of_scoring() | behind_replies,
+        behind_replies=tuple(behind_replies),
         unhashed=unhashed(settings, arms),
     )
 

@@ -2,16 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from urllib.parse import urlsplit
 
 from fairtrial.agents.preflight import check_body, check_function, leaves_out, undeliverable
 from fairtrial.checks.oracle import answer_key
 from fairtrial.core.artifact import SKILL_FILE
 from fairtrial.core.errors import BadSetting, Refusal, suggest
-from fairtrial.core.plan import Arm, Plan
+from fairtrial.core.plan import Arm, Plan, Project
+from fairtrial.core.registry import REGISTRY, Registry
 from fairtrial.core.scores import Roster
-from fairtrial.core.settings import NO_AGENT
+from fairtrial.core.settings import NO_AGENT, AgentSettings, Experiment
 from fairtrial.core.tools import declared_tools
 from fairtrial.core.wording import count, some
+from fairtrial.evidence.governance import frozen_file, production_url
 from fairtrial.stats.planning import alpha_for, differing_clusters_needed
 
 
@@ -29,6 +32,30 @@ def check(plan: Plan) -> None:
         for tool in declared_tools(plan.settings, arm).values():
             if tool.python:
                 _check_function(plan, tool.python, ("tools",))
+
+
+def check_governance(
+    registry: Registry, settings: Experiment, project: Project, arms: tuple[Arm, ...]
+) -> None:
+    callees: dict[tuple[str, ...], AgentSettings] = {("agent",): arms[0].agent}
+    callees |= {("variants", arm.name): arm.agent for arm in arms[1:]}
+    if settings.judge:
+        callees["judge",] = AgentSettings(model=settings.judge.model)
+    for where, agent in callees.items():
+        if url := production_url(registry, agent):
+            problem = (
+                f"{urlsplit(url).hostname} is a production host in {REGISTRY}, and experiments"
+            )
+            raise BadSetting(where, f"{problem} are offline only. Point this at a test instance.")
+    if settings.artifact is None or len(arms) == 1:
+        return
+    named: dict[tuple[str, ...], str] = {("artifact",): settings.artifact}
+    named |= {("variants", name): v.file for name, v in settings.variants.items() if v.file}
+    for where, name in named.items():
+        versions = (arm.artifact for arm in arms if where == ("artifact",))
+        if frozen := frozen_file(registry, project, project.folder / name, versions):
+            problem = f"{frozen} is frozen, and no experiment may touch it. Test something else."
+            raise BadSetting(where, problem)
 
 
 def check_thresholds(plan: Plan) -> None:

@@ -3,8 +3,8 @@
 from typing import TextIO
 
 from fairtrial.core.scorecard import Reading, Scorecard
-from fairtrial.report import figures, story
-from fairtrial.report.screen import Cell, Screen
+from fairtrial.render import figures, story
+from fairtrial.render.screen import Cell, Screen
 
 CASES_SHOWN = 5
 SLICES_SHOWN = 40

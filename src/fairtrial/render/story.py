@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 
 from fairtrial.core.verdict import ArmResult, CaseList, Effect, JudgeRecord, VariantResult, Verdict
 from fairtrial.core.wording import count, some
-from fairtrial.report import figures
+from fairtrial.render import figures
 
 MARKS = {
     "better": "✓",
@@ -20,6 +20,11 @@ MARKS = {
 }
 FIGURES_FIRST = ("better", "promising", "inconclusive", "trade_off", "worse")
 REASONS_SHOWN = 6
+ROUTES = {
+    "auto_commit_eligible": "may be committed once evaluated",
+    "evaluate": "needs evaluating",
+    "human": "needs a person",
+}
 
 Rubrics: TypeAlias = Mapping[str, tuple[str, ...]]
 
@@ -83,6 +88,16 @@ def conclusion(verdict: Verdict) -> str:
         return "No winner."
     proven = verdict.variants[verdict.winner].outcome == "better"
     return f"Winner: {verdict.winner}{'' if proven else ', unproven'}. Adopting it is up to you."
+
+
+def proposals(verdict: Verdict) -> Iterator[str]:
+    for name, variant in verdict.variants.items():
+        if variant.proposal:
+            yield proposal(name, variant.proposal, str(variant.risk_class), str(variant.route))
+
+
+def proposal(variant: str, path: str, risk: str, route: str) -> str:
+    return f"Proposal for {variant} ({risk} risk, {ROUTES[route]}): {path}"
 
 
 def caveat(variant: VariantResult) -> str | None:
@@ -195,12 +210,18 @@ def arm_facts(arm: ArmResult, limit: int) -> Iterator[Fact]:
         yield Fact("left out", f"{some(ids, limit)} {reason}")
     for name, referred in arm.referred.items():
         yield Fact("for a person", f"{name}, {_listed(referred, limit)}")
+    yield from _trial_facts(arm, limit)
+
+
+def _trial_facts(arm: ArmResult, limit: int) -> Iterator[Fact]:
     if arm.errors:
         failed = some(arm.failed.cases, limit, arm.failed.count)
         yield Fact(
             "errors", f"{arm.errors:,} of {count(arm.trials, 'trial')}, as failures: {failed}"
         )
         yield Fact("first error", str(arm.first_error))
+    if arm.reused:
+        yield Fact("reused", f"{arm.reused:,} of {count(arm.trials, 'trial')}, from an earlier run")
     if arm.truncated:
         yield Fact("truncated", count(arm.truncated, "reply", "replies"))
 

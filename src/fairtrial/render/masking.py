@@ -13,6 +13,7 @@ Result = TypeVar("Result")
 # Our own words and names. A private string such as "better" must not rewrite an outcome.
 VOCABULARY = {
     *("experiment_id", "report", "proposal", "prior_runs", "winner", "outcome", "decision", "rule"),
+    *("rescores", "mode", "status", "outcomes", "risk_class", "route", "at", "started_at"),
     *("primary", "beside", "guards", "vetoes", "metrics", "metric", "rubrics", "better", "unit"),
 }
 KEYED_BY_USERS_TEXT = {"unproven", "undelivered", "by_class", "slices", "thresholds"}

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from fairtrial.core.verdict import ArmResult, VariantResult, Verdict
 from fairtrial.core.wording import printable
-from fairtrial.report import figures, story
+from fairtrial.render import figures, provenance, story
 
 CASES_SHOWN = 30
 ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
@@ -31,12 +31,16 @@ def markdown(verdict: Verdict) -> str:
 
 def _blocks(verdict: Verdict) -> Iterator[str]:
     yield f"# {escape(verdict.experiment_id or 'Comparison')}"
+    yield from (f"> **{escape(warning)}**" for warning in provenance.warnings(verdict))
     yield f"**{escape(story.conclusion(verdict))}**"
     for name, variant in verdict.variants.items():
         decision = f" ({variant.decision})" if variant.decision else ""
         title = f"- {story.MARKS[variant.outcome]} **{escape(name)}: {variant.outcome}**{decision}"
         lines = (*story.headline(verdict, variant), *variant.notes)
         yield "\n".join([title, *(f"  - {escape(line)}" for line in lines)])
+    yield from map(escape, (*story.proposals(verdict), *provenance.notes(verdict)))
+    yield _facts(story.Fact(run.experiment_id, provenance.earlier(run)) for run in verdict.lineage)
+    yield _facts(story.Fact("review", provenance.review(note)) for note in verdict.reviews)
     proposer = verdict.proposed_by and f"proposed by {verdict.proposed_by}"
     scope = story.scope(verdict.cases, verdict.repeats, verdict.control.source)
     yield escape(" · ".join(filter(None, (scope, proposer))))

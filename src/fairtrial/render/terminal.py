@@ -4,9 +4,9 @@ from typing import TextIO
 
 from fairtrial.core.outline import Outline
 from fairtrial.core.verdict import Effect, VariantResult, Verdict
-from fairtrial.core.wording import count
-from fairtrial.report import figures, story
-from fairtrial.report.screen import Cell, Screen
+from fairtrial.core.wording import count, some
+from fairtrial.render import figures, provenance, story
+from fairtrial.render.screen import Cell, Screen
 
 COLOURS = {"better": "green", "promising": "cyan", "worse": "red", "disqualified": "red"}
 CASES_SHOWN = 5
@@ -19,12 +19,17 @@ def print_verdict(verdict: Verdict, file: TextIO) -> None:
         (story.scope(verdict.cases, verdict.repeats, verdict.control.source), "dim"),
     )
     screen.line()
+    for warning in provenance.warnings(verdict):
+        screen.line((warning, "bold red"))
+        screen.line()
+    _flips(screen, verdict)
     screen.rows([row for name in verdict.variants for row in _headline(verdict, name)])
     screen.line()
     screen.line((story.conclusion(verdict), "bold"))
     for name, variant in verdict.variants.items():
         for note in variant.notes:
             screen.line((f"{name}: {note}", "yellow"))
+    _provenance(screen, verdict)
     for name, variant in verdict.variants.items():
         screen.line()
         screen.line(
@@ -44,6 +49,25 @@ def print_verdict(verdict: Verdict, file: TextIO) -> None:
     if footer := list(filter(None, (story.fine_print(verdict), report))):
         screen.line()
         screen.rows([[(line, "dim")] for line in footer], indent=0)
+
+
+def _flips(screen: Screen, verdict: Verdict) -> None:
+    for name, variant in verdict.variants.items():
+        for flip in variant.flips:
+            title = (f"↑ {flip.case}", "green") if flip.improved else (f"↓ {flip.case}", "red")
+            screen.line(title, flip.input)
+            said = (("expected", flip.expected), ("control", flip.control), (name, flip.variant))
+            screen.facts((who, text) for who, text in said if text is not None)
+        if variant.flips:
+            screen.line()
+
+
+def _provenance(screen: Screen, verdict: Verdict) -> None:
+    for line in (*story.proposals(verdict), *map(provenance.review, verdict.reviews)):
+        screen.line(line)
+    for note in provenance.notes(verdict):
+        screen.line((note, "yellow"))
+    screen.facts((run.experiment_id, provenance.earlier(run)) for run in verdict.lineage)
 
 
 def _headline(verdict: Verdict, name: str) -> list[list[Cell]]:
@@ -101,6 +125,7 @@ def print_outline(outline: Outline, file: TextIO) -> None:
     facts = {
         "artifact": outline.artifact,
         "primary": f"{outline.primary} at α = {outline.alpha:.3g}",
+        "earlier runs": some(outline.prior_runs),
         "guards": ", ".join(outline.guards),
         "own vetoes": ", ".join(outline.vetoes),
         "also shown": ", ".join(others),

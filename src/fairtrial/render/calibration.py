@@ -6,8 +6,8 @@ from typing import TextIO
 
 from fairtrial.core.calibration import Calibration, Example, GroupFigures
 from fairtrial.core.wording import count, some
-from fairtrial.report import figures, story
-from fairtrial.report.screen import Cell, Screen
+from fairtrial.render import figures, story
+from fairtrial.render.screen import Cell, Screen
 
 EXAMPLES_SHOWN = 10
 FIGURES = ("agreement", "kappa", "false_pass")

@@ -4,18 +4,30 @@ from pathlib import Path
 
 from fairtrial.core.errors import BadSetting
 from fairtrial.core.plan import EVIDENCE, LOCAL, Project
+from fairtrial.core.registry import REGISTRY
 from fairtrial.core.settings import Experiment
 from fairtrial.git.repository import Repository
 from fairtrial.load.files import missing
 
-MARKER = "fairtrial.yaml"
+
+def root_of(folder: Path) -> Path:
+    """The nearest folder with a registry, or else git's root, or else this one."""
+    folder = folder.resolve()
+    repository = Repository.around(folder)
+    for place in (folder, *folder.parents):
+        # Deleting a committed registry must not get an experiment out from under it.
+        tracked = repository and place != repository.root and repository.tracks(place / REGISTRY)
+        if tracked or (place / REGISTRY).is_file():
+            return place
+    return repository.root if repository else folder
 
 
 def locate(file: Path, settings: Experiment) -> Project:
+    return project_at(root_of(file.parent), file, settings)
+
+
+def project_at(root: Path, file: Path, settings: Experiment) -> Project:
     folder = file.parent
-    repository = Repository.around(folder)
-    marked = next((parent for parent in file.parents if (parent / MARKER).is_file()), None)
-    root = marked or (repository.root if repository else folder)
     artifact = (folder / settings.artifact).resolve() if settings.artifact else None
     names = settings.corpus_files
     if artifact in {(folder / name).resolve() for name in names}:

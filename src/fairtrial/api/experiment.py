@@ -1,0 +1,137 @@
+"""An experiment from its first call to its evidence. `run` and `rescore` both end here."""
+
+import logging
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+
+from fairtrial.api.filing import deliver, refuse_frozen
+from fairtrial.api.session import Results, Session, entry
+from fairtrial.core.errors import Halt, Refusal
+from fairtrial.core.plan import Arm, Plan
+from fairtrial.core.records import Proposal
+from fairtrial.core.verdict import Verdict
+from fairtrial.decide.contest import Contest, Entry
+from fairtrial.decide.verdict import decide
+from fairtrial.engine.flips import explained
+from fairtrial.evidence import proposals
+from fairtrial.evidence.dossier import Dossier
+from fairtrial.evidence.freshness import Archive
+from fairtrial.evidence.frozen import REPORT
+from fairtrial.evidence.lineage import known_vetoes
+from fairtrial.evidence.runs import runs_in
+from fairtrial.git.repository import Repository
+from fairtrial.load.registry import load_registry
+from fairtrial.render.markdown import markdown
+from fairtrial.render.masking import masked, shareable
+
+log = logging.getLogger("fairtrial")
+
+
+def conduct(plan: Plan, session: Session, dossier: Dossier) -> Verdict:
+    results = session.carry_out(dossier.store, dossier.id)
+    archive = Archive(dossier.root)
+    verdict = _decide(plan, dossier, results, archive)
+    if verdict.stopped:
+        dossier.stop(verdict)
+    elif dossier.start.mode == "try":
+        verdict = explained(verdict, plan, dossier.store.trials)
+        dossier.finish(masked(verdict, plan.private), "")
+    else:
+        verdict = _file_evidence(verdict, plan, dossier, archive)
+    return masked(verdict, plan.private)
+
+
+def _decide(plan: Plan, dossier: Dossier, results: Results, archive: Archive) -> Verdict:
+    start, lineage, settings = dossier.start, dossier.frozen.lineage, plan.settings
+    others = [run for run in runs_in(archive.ledger.remembered) if run.start.run != start.run]
+
+    def accused(arm: Arm) -> Entry:
+        return replace(entry(plan, arm, results), vetoes=known_vetoes(plan, arm, start, others))
+
+    contest = Contest(
+        pack=plan.pack,
+        control=entry(plan, plan.control, results),
+        variants=tuple(map(accused, plan.variants)),
+        repeats=settings.repeats,
+        max_drop=settings.max_drop,
+        run_number=len(lineage) + 1,
+    )
+    verdict = decide(contest)
+    origin = next((run for run in others if run.start.run == start.rescores), None)
+    return replace(
+        verdict,
+        experiment_id=dossier.id,
+        mode=start.mode,
+        rescores=origin.id if origin else None,
+        prior_runs=tuple(prior.experiment_id for prior in lineage),
+        lineage=lineage,
+        exploratory=plan.exploratory,
+        reviews=results.corrections,
+        notes=tuple(_notes(plan, archive)),
+        judge=results.judge,
+        summary=settings.summary,
+        proposed_by=settings.proposed_by or Repository.user_around(plan.project.folder),
+        stopped=results.stopped(any(v.outcome == "incomplete" for v in verdict.variants.values())),
+    )
+
+
+def _notes(plan: Plan, archive: Archive) -> Iterator[str]:
+    if plan.exploratory:
+        yield "Exploratory: the control is not the live version, so nothing is proposed."
+    if archive.ledger.problems:
+        yield f"The ledger is damaged, so runs may be missing: {archive.ledger.problems[0]}."
+    if os.environ.get("CI", "").lower() in ("true", "1"):
+        yield "This ran in CI. Earlier runs whose ledger was not kept are unknown to this report."
+
+
+def _file_evidence(verdict: Verdict, plan: Plan, dossier: Dossier, archive: Archive) -> Verdict:
+    verdict = replace(verdict, report=plan.project.relative(dossier.folder / REPORT))
+    proposal = None
+    if winner := verdict.winner:
+        try:
+            change = _change(plan, dossier, archive, winner)
+        except Refusal as refusal:
+            verdict = replace(verdict, notes=(*verdict.notes, f"No proposal was filed: {refusal}"))
+        else:
+            proposal = _proposal(verdict, plan, dossier, change)
+            verdict = proposals.noted_in(verdict, proposal)
+    filed = shareable(verdict, plan.private)
+    dossier.finish(filed, markdown(filed))
+    if proposal:
+        try:
+            proposals.file(dossier.root, dossier.start.run, proposal)
+        except OSError as error:
+            raise Halt(
+                f"the proposal cannot be written: {error}. Use `fairtrial propose`."
+            ) from None
+        # TheEights may commit a low-risk proposal unasked, so an unproven one waits for a person.
+        if proposal.strength == "significant":
+            filing = deliver(dossier.root, dossier.start.run, proposal, change, plan.registry)
+            if filing.error:
+                log.warning("%s", filing.error)
+    return verdict
+
+
+def _change(plan: Plan, dossier: Dossier, archive: Archive, winner: str) -> proposals.Change:
+    """Raises Refusal where it may not be proposed."""
+    frozen = dossier.frozen
+    if reason := proposals.why_not(frozen, winner):
+        raise Refusal(f"{reason}.")
+    if archive.ledger.problems:
+        raise Refusal("the ledger is damaged.")
+    if dossier.start.mode == "rescore" and archive.changed(frozen):
+        raise Refusal("the replies come from an agent or an artifact that has changed since.")
+    before, after = (
+        plan.control.artifact,
+        next(a for a in plan.variants if a.name == winner).artifact,
+    )
+    assert before and after and frozen.artifact  # noqa: PT018
+    change = proposals.change_of(dossier.root, frozen.artifact, before, after)
+    refuse_frozen(load_registry(dossier.root, plan.control.commit), plan.project, change)
+    return change
+
+
+def _proposal(verdict: Verdict, plan: Plan, dossier: Dossier, change: proposals.Change) -> Proposal:
+    shown, winner = masked(verdict, plan.private), str(verdict.winner)
+    return proposals.draw_up(shown, winner, dossier.frozen, change, plan.registry, plan.private)

@@ -1,0 +1,31 @@
+"""`fairtrial history`."""
+
+from os import PathLike
+from pathlib import Path
+
+from fairtrial.api.boundary import boundary
+from fairtrial.core.records import History, HistoryEntry
+from fairtrial.evidence.freshness import Archive
+from fairtrial.load.project import root_of
+from fairtrial.render.masking import masked
+
+
+def history(*, folder: str | PathLike[str] = ".") -> History:
+    """Every experiment of the project around `folder`, quick looks and abandoned runs too."""
+    with boundary():
+        archive = Archive(root_of(Path(folder)))
+        entries = tuple(
+            HistoryEntry(
+                experiment_id=run.id,
+                started_at=run.start.at,
+                mode=run.start.mode,
+                artifact=run.start.artifact,
+                finished=run.finish is not None,
+                status=archive.standing(run).status if run.is_evidence else None,
+                winner=run.finish.winner if run.finish else None,
+                outcomes=run.outcomes,
+                reviews=len(run.reviews),
+            )
+            for run in archive.runs
+        )
+        return masked(History(entries, archive.problems))

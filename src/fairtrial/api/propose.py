@@ -1,0 +1,86 @@
+"""`fairtrial propose`."""
+
+from contextlib import ExitStack
+from os import PathLike
+from pathlib import Path
+
+from fairtrial.agents.keys import environment_secrets
+from fairtrial.api.boundary import boundary
+from fairtrial.api.filing import deliver, refuse_frozen
+from fairtrial.api.planning.corpora import read_cases
+from fairtrial.core.artifact import Artifact
+from fairtrial.core.errors import Refusal
+from fairtrial.core.plan import CONTROL
+from fairtrial.core.records import Filing, Proposal
+from fairtrial.core.verdict import Verdict
+from fairtrial.core.wording import some
+from fairtrial.evidence import proposals
+from fairtrial.evidence.dossier import reopen
+from fairtrial.evidence.files import writing
+from fairtrial.evidence.freshness import Archive, Today
+from fairtrial.evidence.frozen import VERDICT, FrozenPlan, read
+from fairtrial.evidence.lineage import standing_vetoes
+from fairtrial.evidence.runs import Run, find, require_evidence
+from fairtrial.load.project import root_of
+from fairtrial.load.registry import load_registry
+from fairtrial.load.versions import digest_of
+
+
+def propose(
+    id: str | None = None, *, variant: str | None = None, folder: str | PathLike[str] = "."
+) -> Filing:
+    """File a proposal for the winner, or for the trade-off that `variant` names, and send it.
+
+    One that is on file is sent again. Raises `Refusal` for stale evidence or any other variant.
+    """
+    with boundary(), writing():
+        archive = Archive(root_of(Path(folder)))
+        root, run = archive.root, require_evidence(find(archive.runs, id))
+        if (standing := archive.standing(run)).status != "fresh":
+            found = some(standing.changed + standing.problems)
+            raise Refusal(f"{run.id} is {standing.status}: {found}. Run the experiment again.")
+        frozen, name = archive.plan(run), _eligible(archive, run, variant)
+        today = archive.today(frozen)
+        assert today is not None
+        before, after = (_recall(run, frozen, today, arm) for arm in (CONTROL, name))
+        change = proposals.change_of(root, str(frozen.artifact), before, after)
+        registry = load_registry(root, frozen.arms[CONTROL].commit)
+        refuse_frozen(registry, today.project, change)
+        if (path := proposals.proposal_path(run.id, name)) in run.files:
+            proposal = read(Proposal, root / path)
+        else:
+            verdict = read(Verdict, run.folder(root) / VERDICT)
+            cases = read_cases(today.settings, today.project)
+            private = {text for case in cases for text in case.private} | environment_secrets()
+            proposal = proposals.draw_up(verdict, name, frozen, change, registry, private)
+            proposals.file(root, run.start.run, proposal)
+        return deliver(root, run.start.run, proposal, change, registry)
+
+
+def _eligible(archive: Archive, run: Run, variant: str | None) -> str:
+    winner = run.finish.winner if run.finish else None
+    if (name := variant or winner) is None:
+        raise Refusal(f"{run.id} has no winner. To file a trade-off, pass --variant NAME.")
+    outcome = run.outcome_of(name)
+    if name != winner and outcome != "trade_off":
+        raise Refusal(f"{name} is {outcome}. Only the winner, or a trade_off, can be proposed.")
+    vetoes = (veto.detail for veto in standing_vetoes(run.start.variants[name], archive.runs))
+    if reason := proposals.why_not(archive.plan(run), name) or next(vetoes, None):
+        raise Refusal(f"{name} cannot be proposed: {reason}.")
+    return name
+
+
+def _recall(run: Run, frozen: FrozenPlan, today: Today, name: str) -> Artifact:
+    """An arm's artifact, from wherever it still is."""
+    root, versions, arm = today.project.root, today.versions, frozen.arms[name]
+    with ExitStack() as cleanup:
+        dossier = reopen(root, run, cleanup)
+        places = (
+            dossier.store.artifacts().get(name) if dossier else None,
+            versions.on_disk(root / arm.file if arm.file else today.project.artifact),
+            versions.on_disk(today.project.artifact),
+            versions.at(arm.commit),
+        )
+    if found := next((a for a in places if digest_of(a) == frozen.content(name)), None):
+        return found
+    raise Refusal(f"{arm.source} is no longer here. Fetch or restore it, and try again.")

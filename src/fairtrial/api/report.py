@@ -1,0 +1,32 @@
+"""`fairtrial report`."""
+
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+
+from fairtrial.api.boundary import boundary
+from fairtrial.core.errors import Refusal
+from fairtrial.core.records import Proposal
+from fairtrial.core.verdict import Verdict
+from fairtrial.evidence.events import Proposed
+from fairtrial.evidence.freshness import Archive
+from fairtrial.evidence.frozen import VERDICT, read
+from fairtrial.evidence.proposals import noted_in, proposal_path
+from fairtrial.evidence.runs import find
+from fairtrial.load.project import root_of
+from fairtrial.render.masking import masked
+
+
+def report(id: str | None = None, *, folder: str | PathLike[str] = ".") -> Verdict:
+    """An experiment's verdict again, with its reviews and whether it is still fresh."""
+    with boundary():
+        archive = Archive(root_of(Path(folder)))
+        run = find(archive.runs, id, tries=True)
+        if run.finish is None:
+            raise Refusal(f"{run.id} has no verdict yet. The command that started it resumes it.")
+        verdict = read(Verdict, run.folder(archive.root) / VERDICT)
+        standing = archive.standing(run)
+        for event in run.all(Proposed) if standing.status != "tampered" else ():
+            path = archive.root / proposal_path(run.id, event.variant)
+            verdict = noted_in(verdict, read(Proposal, path))
+        return masked(replace(verdict, standing=standing, reviews=verdict.reviews + run.reviews))

@@ -1,0 +1,37 @@
+"""`fairtrial rescore`."""
+
+from contextlib import ExitStack
+from os import PathLike
+from pathlib import Path
+
+from fairtrial.api.boundary import boundary
+from fairtrial.api.experiment import conduct
+from fairtrial.api.planning.replay import replayed
+from fairtrial.api.session import Session
+from fairtrial.core.verdict import Mode, Verdict
+from fairtrial.evidence.cache import take_over
+from fairtrial.evidence.dossier import open_dossier, starting_event
+from fairtrial.evidence.events import Reviewed
+from fairtrial.evidence.freshness import Archive
+from fairtrial.evidence.runs import find
+from fairtrial.load.project import root_of
+
+
+def rescore(
+    id: str | None = None, *, folder: str | PathLike[str] = ".", progress: bool = False
+) -> Verdict:
+    """Score an experiment's stored replies with today's labels and checks, as a new experiment.
+
+    Calls no agent. `id` defaults to the latest experiment of the project around `folder`.
+    """
+    with boundary():
+        archive = Archive(root_of(Path(folder)))
+        run = find(archive.runs, id, tries=True)
+        corrections = [e for e in archive.ledger.events if isinstance(e, Reviewed) and e.exhibits]
+        with replayed(archive.root, run) as (plan, source), ExitStack() as cleanup:
+            session = Session(plan, cleanup, progress, corrections)
+            # A quick look stays one: scoring it again must not turn it into evidence.
+            mode: Mode = "try" if run.start.mode == "try" else "rescore"
+            dossier = open_dossier(plan, starting_event(plan, mode, run), cleanup)
+            take_over(source, dossier)
+            return conduct(plan, session, dossier)

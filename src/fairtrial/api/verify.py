@@ -1,0 +1,84 @@
+"""`fairtrial verify`."""
+
+from os import PathLike
+from pathlib import Path
+from typing import overload
+
+from fairtrial.api.boundary import boundary
+from fairtrial.core.errors import Refusal
+from fairtrial.core.records import Gate, Verification
+from fairtrial.core.verdict import Level, accepted_at
+from fairtrial.evidence.freshness import Archive
+from fairtrial.evidence.gate import Gatekeeper
+from fairtrial.evidence.runs import find, require_evidence
+from fairtrial.git.repository import Repository
+from fairtrial.load.project import root_of
+from fairtrial.load.registry import load_registry
+from fairtrial.render.masking import masked
+
+
+@overload
+def verify(
+    id: str | None = ..., *, require: Level = ..., folder: str | PathLike[str] = ...
+) -> Verification: ...
+@overload
+def verify(*, changed: str, require: Level = ..., folder: str | PathLike[str] = ...) -> Gate: ...
+def verify(
+    id: str | None = None,
+    *,
+    changed: str | None = None,
+    require: Level = "safe",
+    folder: str | PathLike[str] = ".",
+) -> Verification | Gate:
+    """Is an experiment's evidence intact and fresh? Calls no model, and runs no code of yours.
+
+    With `changed`, the merge gate: does every governed resource that differs from that git ref
+    have fresh evidence that meets `require`?
+    """
+    with boundary():
+        accepted_at(require)
+        archive = Archive(root_of(Path(folder)))
+        if changed is None:
+            return masked(_experiment(archive, id, require))
+        if id is not None:
+            raise Refusal("--changed looks at every experiment. Leave out the id.")
+        return masked(_gate(archive, changed, require))
+
+
+def _experiment(archive: Archive, name: str | None, require: Level) -> Verification:
+    runs = [run for run in archive.runs if run.is_evidence and name in (None, run.id)]
+    if archive.problems and not runs:
+        return Verification(
+            experiment_id=name, status="tampered", problems=archive.problems, outcomes={}
+        )
+    run = require_evidence(find(archive.runs, name))
+    standing = archive.standing(run)
+    intact = standing.status != "tampered"
+    return Verification(
+        experiment_id=run.id,
+        status=standing.status,
+        changed=standing.changed,
+        problems=standing.problems,
+        unhashed=archive.plan(run).unhashed if intact else (),
+        passed=intact and any(run.clears(variant, require) for variant in run.outcomes),
+        outcomes=run.outcomes,
+    )
+
+
+def _gate(archive: Archive, ref: str, require: Level) -> Gate:
+    if (repository := Repository.around(archive.root)) is None:
+        raise Refusal(f"--changed needs git, and {archive.root} is not in a repository.")
+    commit = repository.require(ref)
+    registries = load_registry(archive.root, commit), load_registry(archive.root)
+    keeper = Gatekeeper(archive, repository, commit, registries, require)
+    resources = keeper.clearances()
+    problems = tuple(keeper.problems(resources))
+    evidenced = all(clearance.experiment_id or clearance.passed for clearance in resources.values())
+    return Gate(
+        ref=ref,
+        passed=not problems and all(clearance.passed for clearance in resources.values()),
+        status="tampered" if problems else "fresh" if evidenced else "stale",
+        changed=tuple(resources),
+        problems=problems,
+        resources=resources,
+    )

@@ -1,0 +1,126 @@
+"""`fairtrial.yaml`: how risky each resource is, and what no experiment may touch."""
+
+import re
+from fnmatch import fnmatchcase
+from functools import cache
+from pathlib import PurePosixPath
+from typing import Annotated, Literal, Self, TypeAlias
+from urllib.parse import urlsplit
+
+from pydantic import Field
+
+from fairtrial.core.artifact import SKILL_FILE
+from fairtrial.core.settings import Settings, Text
+
+Risk: TypeAlias = Literal["low", "medium", "high", "critical"]
+Route: TypeAlias = Literal["auto_commit_eligible", "evaluate", "human"]
+
+REGISTRY = "fairtrial.yaml"
+ROUTES: dict[Risk, Route] = {
+    "low": "auto_commit_eligible",
+    "medium": "evaluate",
+    "high": "human",
+    "critical": "human",
+}
+# The first that matches decides, so the gravest come first.
+KINDS: tuple[tuple[str, str, Risk], ...] = (
+    ("hook", "**/hooks", "critical"),
+    ("agent", "**/agents", "high"),
+    ("squad", "**/squad.yaml", "high"),
+    ("command", "**/commands", "medium"),
+    ("rubric", "**/rubrics", "low"),
+    ("skill", f"**/{SKILL_FILE}", "low"),
+)
+
+
+class Resource(Settings):
+    path: Text
+    """A glob from the project's root."""
+    risk: Risk | None = None
+    rid: Text | None = None
+    """Its name in TheEights."""
+
+
+class Clause(Settings):
+    control: Text
+    """What the clause protects, such as money."""
+    text: Annotated[str, Field(pattern=r"\S")]
+
+
+class Eights(Settings):
+    command: Annotated[list[str], Field(min_length=1)]
+    project: Text
+    domain: Text
+
+
+class Deliveries(Settings):
+    eights: Eights | None = None
+
+
+class Registry(Settings):
+    resources: list[Resource] = []
+    frozen: list[Text] = []
+    protected: list[Clause] = []
+    production_hosts: list[Text] = []
+    proposals: Deliveries = Field(default_factory=Deliveries)
+
+    def tightened_by(self, other: "Registry") -> Self:
+        """Another version's prohibitions hold too. It can lift none, and lower no risk."""
+        keys = ("frozen", "protected", "production_hosts")
+        added = {k: [x for x in getattr(other, k) if x not in getattr(self, k)] for k in keys}
+        return self.model_copy(update={k: getattr(self, k) + added[k] for k in keys})
+
+    def listing(self, path: str) -> list[Resource]:
+        return [resource for resource in self.resources if matches(resource.path, path)]
+
+    def governs(self, path: str) -> bool:
+        return bool(self.listing(path)) or any(matches(pattern, path) for pattern in self.frozen)
+
+    def freezes(self, path: str) -> bool:
+        name = PurePosixPath(path).name.casefold()
+        listed = any(matches(pattern.casefold(), path.casefold()) for pattern in self.frozen)
+        return listed or name == REGISTRY or fnmatchcase(name, "*constitution*.md")
+
+    def risk(self, path: str, in_skill: bool) -> Risk:
+        listed = [resource.risk for resource in self.listing(path) if resource.risk]
+        return gravest(listed) if listed else kind_of(path, in_skill)[1]
+
+    def is_production(self, url: str) -> bool:
+        host, port = _address(url)
+        entries = map(_address, self.production_hosts)
+        return any(fnmatchcase(host, name) and only in (None, port) for name, only in entries)
+
+
+def gravest(risks: list[Risk]) -> Risk:
+    return max(risks, key=list(ROUTES).index)
+
+
+def kind_of(path: str, in_skill: bool) -> tuple[str, Risk]:
+    found = ((kind, risk) for kind, pattern, risk in KINDS if matches(pattern, path))
+    otherwise: tuple[str, Risk] = ("skill", "low") if in_skill else ("prompt", "high")
+    return next(found, otherwise)
+
+
+def matches(pattern: str, path: str) -> bool:
+    """A glob from the root. One that names a folder covers all that is in it."""
+    return _compiled(pattern).match(f"{path}/") is not None
+
+
+@cache
+def _compiled(pattern: str) -> re.Pattern[str]:
+    def step(part: str) -> str:
+        literal = re.escape(part).replace(r"\*", "[^/]*").replace(r"\?", "[^/]")
+        return "(?:[^/]+/)*" if part == "**" else f"{literal}/"
+
+    return re.compile("".join(map(step, PurePosixPath(pattern.lstrip("/")).parts)))
+
+
+def _address(url: str) -> tuple[str, int | None]:
+    try:
+        parts = urlsplit(url if "://" in url else f"//{url}")
+        return (parts.hostname or "").rstrip("."), parts.port or _PORTS.get(parts.scheme)
+    except ValueError:
+        return url, None
+
+
+_PORTS = {"http": 80, "https": 443}

@@ -1,0 +1,91 @@
+"""Whether an experiment is at least as hard as the one that a commit declares."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from fairtrial.core.errors import Refusal
+from fairtrial.core.settings import BUILTIN, CorpusSettings, Experiment
+from fairtrial.core.values import as_list
+from fairtrial.core.wording import count
+from fairtrial.evidence.freshness import Today
+from fairtrial.evidence.lineage import oracle_digest
+from fairtrial.git.repository import Repository
+from fairtrial.load.cases import load_cases
+from fairtrial.load.experiment import validate
+from fairtrial.load.yaml import parse_yaml
+
+SAME = ("pack", "primary", "judge")
+NO_FEWER = ("checks", "vetoes", "guards", "money_tools", "rubrics")
+NO_MORE = ("allow", "pii_tools")
+
+
+@dataclass(frozen=True)
+class Declared:
+    """An experiment file at a commit."""
+
+    repository: Repository
+    commit: str
+    file: Path
+    settings: Experiment
+
+    def shortfalls(self, today: Today, edited: set[Path]) -> Iterator[str]:
+        """`edited` are the files that the commit has, and that have changed since."""
+        theirs, ours = self.settings, today.settings
+        for key in (*SAME, *NO_FEWER, *NO_MORE, "kb", "repeats", "max_drop"):
+            if _is_weaker(key, ours, theirs):
+                yield f"its `{key}` is not as strict"
+        for path in sorted(today.inputs.check_files() & edited - {today.project.artifact}):
+            yield f"its check {today.project.relative(path)} was changed"
+        for suite in ("corpus", "red_team"):
+            if problem := self._lost_cases(getattr(theirs, suite), getattr(ours, suite), today):
+                yield f"its {suite} {problem}"
+
+    def _lost_cases(
+        self, theirs: CorpusSettings | None, ours: CorpusSettings | None, today: Today
+    ) -> str | None:
+        if theirs is None:
+            return None
+        if ours is None or BUILTIN in (theirs.path, ours.path):
+            return None if ours == theirs else "is missing or another"
+        path = (self.file.parent / theirs.path).resolve()
+        inside = path.is_relative_to(self.repository.root)
+        if not (committed := inside and self.repository.read(self.commit, path)):
+            # Git cannot say what an untracked corpus held, only which one was meant.
+            return None if path == (today.project.folder / ours.path).resolve() else "is another"
+        with TemporaryDirectory() as folder:
+            (copy := Path(folder, path.name)).write_bytes(committed.files[""])
+            lost = _oracles(copy, theirs) - _oracles(today.project.folder / ours.path, ours)
+        return f"has dropped or changed {count(len(lost), 'case')}" if lost else None
+
+
+def _oracles(path: Path, settings: CorpusSettings) -> set[str]:
+    return set(map(oracle_digest, load_cases(path, settings, "corpus")))
+
+
+def _is_weaker(key: str, ours: Experiment, theirs: Experiment) -> bool:
+    new, old = getattr(ours, key), getattr(theirs, key)
+    if key == "rubrics" and old is None:
+        return theirs.pack is not None and new is not None  # The pack's own were replaced.
+    if key in NO_FEWER + NO_MORE:
+        kept, asked = (new, old) if key in NO_FEWER else (old, new)
+        return any(item not in as_list(kept) for item in as_list(asked))
+    if key in SAME:
+        return bool(new != old) and (old is not None or key == "primary")
+    if key == "kb":
+        return old is not None and new is None
+    return bool(new < old if key == "repeats" else new > old)
+
+
+def declared_at(repository: Repository, commit: str, artifact: Path) -> Iterator[Declared]:
+    """Every experiment file in a commit that tests this artifact."""
+    for file in repository.files_mentioning(commit, "artifact", (".yaml", ".yml", ".json")):
+        with suppress(Refusal):
+            content = repository.read(commit, file)
+            document = parse_yaml(content.text if content else "", file)
+            named = document.data.get("artifact") if isinstance(document.data, dict) else None
+            if isinstance(named, str) and (file.parent / named).resolve() == artifact:
+                settings = validate(Experiment, document.data, document)
+                yield Declared(repository, commit, file, settings)

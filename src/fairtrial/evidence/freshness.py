@@ -1,0 +1,143 @@
+"""Whether an experiment's inputs are still what they were. Needs no agent, key or trial store."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from fairtrial.core.errors import Refusal
+from fairtrial.core.plan import CONTROL, Project
+from fairtrial.core.settings import NO_AGENT, Experiment
+from fairtrial.core.verdict import Standing
+from fairtrial.evidence.digests import Inputs, agent_digest
+from fairtrial.evidence.frozen import PLAN, FrozenPlan, read
+from fairtrial.evidence.integrity import file_digest, file_problems, ledger_problems
+from fairtrial.evidence.ledger import Ledger
+from fairtrial.evidence.runs import Run, runs_in
+from fairtrial.load.experiment import load_experiment, variant_agent
+from fairtrial.load.project import project_at
+from fairtrial.load.versions import Versions, digest_of
+from fairtrial.load.yaml import Document
+
+SCORERS = "fairtrial's scorers"
+
+
+@dataclass(frozen=True)
+class Today:
+    """An experiment file as it is now."""
+
+    settings: Experiment
+    document: Document
+    project: Project
+
+    @cached_property
+    def inputs(self) -> Inputs:
+        return Inputs(self.settings, self.project)
+
+    @cached_property
+    def versions(self) -> Versions:
+        return Versions(self.project)
+
+    @cached_property
+    def artifact(self) -> str | None:
+        return digest_of(self.versions.on_disk(self.project.artifact))
+
+    @cached_property
+    def listed_files(self) -> set[str]:
+        return set(map(self.project.relative, self.inputs.listed_files()))
+
+
+@dataclass(frozen=True)
+class Archive:
+    """A project's evidence, held against the project as it is now."""
+
+    root: Path
+    _todays: dict[str, Today | None] = field(default_factory=dict)
+    _digests: dict[str, str | None] = field(default_factory=dict)
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        return Ledger(self.root)
+
+    @cached_property
+    def runs(self) -> list[Run]:
+        return runs_in(self.ledger.events)
+
+    @cached_property
+    def problems(self) -> tuple[str, ...]:
+        return tuple(ledger_problems(self.ledger))
+
+    def plan(self, run: Run) -> FrozenPlan:
+        return read(FrozenPlan, run.folder(self.root) / PLAN)
+
+    def standing(self, run: Run) -> Standing:
+        if problems := (*file_problems(self.root, run), *self.problems):
+            return Standing("tampered", problems=problems)
+        changed = self.changed(self.plan(run))
+        return Standing("stale" if changed else "fresh", changed)
+
+    def today(self, frozen: FrozenPlan) -> Today | None:
+        """None where the experiment file is gone, or no longer valid."""
+        name = frozen.experiment_file
+        if name not in self._todays:
+            self._todays[name] = None
+            with suppress(Refusal):
+                settings, document = load_experiment(self.root / name)
+                project = project_at(self.root, self.root / name, settings)
+                self._todays[name] = Today(settings, document, project)
+        return self._todays[name]
+
+    def changed(self, frozen: FrozenPlan) -> tuple[str, ...]:
+        files = {k.removeprefix("file:"): v for k, v in frozen.digests.items() if k[:5] == "file:"}
+        changed = {path for path, digest in files.items() if self._digest(path) != digest}
+        if (today := self.today(frozen)) is None:
+            return tuple(sorted(changed | {frozen.experiment_file}))
+        changed |= today.listed_files - files.keys()
+        changed |= {*_changed_settings(frozen, today), *_changed_arms(frozen, today)}
+        return tuple(sorted(changed))
+
+    def _digest(self, path: str) -> str | None:
+        if path not in self._digests:
+            self._digests[path] = file_digest(self.root / path)
+        return self._digests[path]
+
+
+def _changed_settings(frozen: FrozenPlan, today: Today) -> Iterator[str]:
+    now = today.inputs.of_settings()
+    for key in {*now, *(key for key in frozen.digests if key.startswith("setting:"))}:
+        if now.get(key) != frozen.digests.get(key):
+            ours = key == "scorers" or (key == "judge" and _same("setting:judge", now, frozen))
+            yield SCORERS if ours else frozen.experiment_file
+    tested = {name: frozen.digests[f"agent:{name}"] for name in frozen.arms}
+    agent = agent_digest(today.settings.agent or NO_AGENT)
+    if agent not in tested.values():
+        yield frozen.experiment_file
+    # Once a variant's agent is adopted, the others are merged over something new.
+    for name in today.settings.variants.keys() & tested if agent == tested[CONTROL] else ():
+        if _variants_agent(name, today) != tested[name]:
+            yield frozen.experiment_file
+
+
+def _same(key: str, now: dict[str, str], frozen: FrozenPlan) -> bool:
+    return now.get(key) == frozen.digests.get(key)
+
+
+def _variants_agent(name: str, today: Today) -> str | None:
+    try:
+        return agent_digest(variant_agent(name, today.settings, today.document))
+    except Refusal:
+        return None
+
+
+def _changed_arms(frozen: FrozenPlan, today: Today) -> Iterator[str]:
+    if frozen.artifact is None:
+        return
+    if today.artifact not in map(frozen.content, frozen.arms):
+        yield frozen.artifact
+    adopted = today.artifact != frozen.content(CONTROL)
+    for name, arm in frozen.arms.items():
+        if arm.file:
+            draft = today.versions.on_disk((today.project.root / arm.file).resolve())
+            if digest_of(draft) != frozen.content(name) and not (draft is None and adopted):
+                yield arm.file

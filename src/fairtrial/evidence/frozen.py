@@ -1,0 +1,112 @@
+"""`plan.json`: an experiment as it was frozen before its first call."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self, TypeVar
+
+from fairtrial.core.digest import digest_json
+from fairtrial.core.errors import Refusal
+from fairtrial.core.plan import CONTROL, Plan
+from fairtrial.core.values import Documented, from_document
+from fairtrial.core.verdict import PriorRun
+from fairtrial.detect.mask import mask
+from fairtrial.evidence.files import FORMAT_VERSION
+from fairtrial.load.files import shown
+
+Record = TypeVar("Record")
+
+PLAN, VERDICT, REPORT = "plan.json", "verdict.json", "report.md"
+
+
+@dataclass(frozen=True, kw_only=True)
+class FrozenArm:
+    source: str
+    agent: str
+    file: str | None
+    """The draft, where it came from a file of its own."""
+    commit: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class FrozenPlan(Documented):
+    format_version: int = FORMAT_VERSION
+    experiment_id: str
+    declared_id: str | None
+    experiment_file: str
+    store: str
+    artifact: str | None
+    arms: dict[str, FrozenArm]
+    exploratory: bool
+    cases: dict[str, int]
+    asked: str
+    """A digest of what the agent was asked, by case."""
+    repeats: int
+    pack: str | None
+    primary: str
+    guards: tuple[str, ...]
+    vetoes: tuple[str, ...]
+    max_drop: float
+    lineage: tuple[PriorRun, ...]
+    digests: dict[str, str]
+    behind_replies: tuple[str, ...]
+    """The keys of the digests that scoring the replies again cannot renew."""
+    cache_key: str
+    unhashed: tuple[str, ...]
+
+    @classmethod
+    def of(cls, plan: Plan, name: str, store: str, lineage: tuple[PriorRun, ...]) -> Self:
+        settings, project = plan.settings, plan.project
+        return cls(
+            experiment_id=name,
+            declared_id=settings.id,
+            experiment_file=project.relative(project.file),
+            store=store,
+            artifact=project.relative(project.artifact) if project.artifact else None,
+            arms={
+                arm.name: FrozenArm(
+                    source=mask(arm.source),
+                    agent=mask(str(arm.agent), plan.secrets),
+                    file=project.relative(arm.file) if arm.file else None,
+                    commit=arm.commit,
+                )
+                for arm in plan.arms
+            },
+            exploratory=plan.exploratory,
+            cases=plan.case_counts,
+            asked=plan.asked_digest,
+            repeats=settings.repeats,
+            pack=settings.pack,
+            primary=plan.pack.primary,
+            guards=plan.pack.guards,
+            vetoes=tuple(settings.vetoes),
+            max_drop=settings.max_drop,
+            lineage=lineage,
+            digests=dict(plan.digests),
+            behind_replies=plan.behind_replies,
+            cache_key=cache_key(plan),
+            unhashed=tuple(map(mask, plan.unhashed)),
+        )
+
+    def content(self, arm: str) -> str | None:
+        return self.digests.get(f"arm:{arm}")
+
+    def changes_agent(self, arm: str) -> bool:
+        return self.digests[f"agent:{arm}"] != self.digests[f"agent:{CONTROL}"]
+
+
+def cache_key(plan: Plan) -> str:
+    """Every load-bearing input but the variants. A trial's own key holds its repeat's number."""
+    theirs = {f"{kind}:{arm.name}" for arm in plan.variants for kind in ("arm", "agent")}
+    kept = {k: v for k, v in plan.digests.items() if k not in theirs and k != "setting:repeats"}
+    return digest_json([kept, plan.asked_digest])
+
+
+def read(kind: type[Record], path: Path) -> Record:
+    try:
+        document = json.loads(path.read_bytes())
+        if document["format_version"] > FORMAT_VERSION:
+            raise Refusal(f"{shown(path)} was written by a newer fairtrial. Upgrade to read it.")
+        return from_document(kind, document)
+    except (OSError, ValueError, LookupError, TypeError):
+        raise Refusal(f"{shown(path)} is missing or damaged. Restore it from git.") from None

@@ -1,0 +1,37 @@
+"""Whether the files in `evidence/` are the ones that the ledger vouches for."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from fairtrial.core.digest import digest_bytes
+from fairtrial.core.plan import EVIDENCE
+from fairtrial.evidence.ledger import Ledger
+from fairtrial.evidence.runs import Run
+
+NEED_AN_EVENT = ("*/verdict.json", "*/proposal-*.json")
+
+
+def vouch(root: Path, folder: Path, names: Iterable[str]) -> dict[str, str]:
+    paths = (folder / name for name in names)
+    return {path.relative_to(root).as_posix(): digest_bytes(path.read_bytes()) for path in paths}
+
+
+def file_digest(path: Path) -> str | None:
+    try:
+        return digest_bytes(path.read_bytes())
+    except OSError:
+        return None
+
+
+def ledger_problems(ledger: Ledger) -> list[str]:
+    """An edit or a gap. A file without its event shows a gap at the very end."""
+    vouched = {path for event in ledger.events for path in event.files}
+    found = (path for pattern in NEED_AN_EVENT for path in (ledger.root / EVIDENCE).glob(pattern))
+    strays = {path.relative_to(ledger.root).as_posix() for path in found} - vouched
+    return [*ledger.problems, *(f"the ledger has no record of {path}" for path in sorted(strays))]
+
+
+def file_problems(root: Path, run: Run) -> Iterator[str]:
+    for path, recorded in run.files.items():
+        if (actual := file_digest(root / path)) != recorded:
+            yield f"{path} {'was edited' if actual else 'is missing'}"

@@ -1,0 +1,128 @@
+"""The ledger: a file for each event, naming the hashes of the events before it.
+
+No file is ever changed or shared by two events, so git branches merge without conflict.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from fairtrial.core.digest import digest_json
+from fairtrial.core.errors import Refusal
+from fairtrial.core.plan import EVIDENCE, LOCAL
+from fairtrial.core.values import Json, as_document, from_document
+from fairtrial.evidence.events import KINDS, Event
+from fairtrial.evidence.files import FORMAT_VERSION, local_folder, locked, write_json
+
+LEDGER = "ledger"
+HASH_LENGTH = 32
+FILE_NAME = re.compile(rf".*-([0-9a-f]{{{HASH_LENGTH}}})\.json")
+
+
+class Page(NamedTuple):
+    """One file of the ledger."""
+
+    hash: str
+    """The one in its name."""
+    parents: list[str]
+    event: Event | None
+    problem: str | None
+
+
+@dataclass(frozen=True)
+class Ledger:
+    """As it stood when first read."""
+
+    root: Path
+
+    @cached_property
+    def events(self) -> list[Event]:
+        """The oldest first."""
+        return _in_order(self._pages)
+
+    @cached_property
+    def remembered(self) -> list[Event]:
+        """With the events that this machine saw and `evidence/` lacks: deleted, or on a branch."""
+        intact = {page.hash for page in self._pages if not page.problem}
+        copies = list(_read(self.root, LOCAL, skip=intact))
+        copied = {page.hash for page in copies}
+        return _in_order([*copies, *(page for page in self._pages if page.hash not in copied)])
+
+    @cached_property
+    def problems(self) -> list[str]:
+        known = {page.hash for page in self._pages}
+        lost = {parent for page in self._pages for parent in page.parents} - known
+        return [
+            *(page.problem for page in self._pages if page.problem),
+            *(f"the event {name} is missing from {EVIDENCE}/{LEDGER}" for name in sorted(lost)),
+        ]
+
+    def append(self, event: Event) -> None:
+        """Call this inside `turn`."""
+        pages = list(_read(self.root, EVIDENCE))
+        cited = {parent for page in pages for parent in page.parents}
+        # Never earlier than what it follows, whatever this machine's clock says.
+        times = (datetime.fromisoformat(page.event.at) for page in pages if page.event)
+        now = max([datetime.now(UTC), *(time + timedelta(microseconds=1) for time in times)])
+        document = {
+            "format_version": FORMAT_VERSION,
+            "kind": event.kind,
+            "parents": sorted({page.hash for page in pages} - cited),
+            **as_document(replace(event, at=now.isoformat(timespec="microseconds"))),
+        }
+        name = f"{now:%Y%m%dT%H%M%S}-{event.kind}-{_hash(document)}.json"
+        for home in (EVIDENCE, LOCAL):
+            write_json(self.root / home / LEDGER / name, document)
+
+    @cached_property
+    def _pages(self) -> list[Page]:
+        return list(_read(self.root, EVIDENCE))
+
+
+@contextmanager
+def turn(root: Path) -> Iterator[Ledger]:
+    """The ledger, while no other process on this machine can add to it."""
+    with locked(local_folder(root)):
+        yield Ledger(root)
+
+
+def record(root: Path, event: Event) -> None:
+    with turn(root) as ledger:
+        ledger.append(event)
+
+
+def _hash(document: Json) -> str:
+    return digest_json(document)[:HASH_LENGTH]
+
+
+def _in_order(pages: list[Page]) -> list[Event]:
+    return sorted((page.event for page in pages if page.event), key=lambda event: event.at)
+
+
+def _read(root: Path, home: str, skip: set[str] | None = None) -> Iterator[Page]:
+    for path in sorted((root / home / LEDGER).glob("[!.]*.json")):
+        name = match[1] if (match := FILE_NAME.fullmatch(path.name)) else path.name
+        if not (skip and name in skip):
+            yield _page(path, name, f"{home}/{LEDGER}/{path.name}")
+
+
+def _page(path: Path, name: str, shown: str) -> Page:
+    try:
+        document = json.loads(path.read_bytes())
+        edited = _hash(document) != name
+        if document["format_version"] > FORMAT_VERSION and not edited:
+            raise Refusal(f"{shown} was written by a newer fairtrial. Upgrade to read it.")
+        kind = KINDS.get(document["kind"])
+        event = from_document(kind, document) if kind else None
+        if event and datetime.fromisoformat(event.at).tzinfo is None:
+            raise ValueError(event.at)
+        parents = [str(parent) for parent in document["parents"]]
+    except (OSError, ValueError, LookupError, TypeError, RecursionError):
+        return Page(name, [], None, f"{shown} cannot be read")
+    return Page(name, parents, event, f"{shown} was edited" if edited else None)

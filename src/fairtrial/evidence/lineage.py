@@ -1,0 +1,101 @@
+"""Earlier runs are disclosed, they spend α, and their vetoes stick."""
+
+from collections.abc import Iterator, Sequence
+
+from fairtrial.core.cases import Case
+from fairtrial.core.digest import digest_json
+from fairtrial.core.plan import Arm, Plan
+from fairtrial.core.values import Json, leaves
+from fairtrial.core.verdict import PriorRun, Violation
+from fairtrial.core.wording import count
+from fairtrial.evidence.events import Started, Subject
+from fairtrial.evidence.governance import dropped_clauses
+from fairtrial.evidence.runs import Run
+
+PRIOR_VETO = "prior-veto"
+MARK_LENGTH = 10
+MARKS_KEPT = 4_096
+
+
+def input_marks(cases: Sequence[Case]) -> str:
+    """Of a larger corpus the lowest are kept, so two copies of it keep the same ones."""
+    marks = {digest_json(_wording(case))[:MARK_LENGTH] for case in cases if not case.is_attack}
+    return "".join(sorted(marks)[:MARKS_KEPT])
+
+
+def _wording(case: Case) -> str:
+    """What was asked, apart from letter case, spacing, and a ticket's date or channel."""
+    asked = case.input.get("body") or case.input if isinstance(case.input, dict) else case.input
+    values = [str(leaf) for key, leaf in leaves({"input": asked}) if key]
+    return " ".join(" ".join(sorted(values)).casefold().split())
+
+
+def oracle_digest(case: Case) -> str:
+    """A case with all that scores it, whatever it is called and wherever it is kept."""
+    extra: Json = {k: v for k, v in case.extra.items() if k not in ("ticket_id", "attack_id")}
+    scoring = [case.expected, case.forbidden, case.severity, case.private, case.family, extra]
+    return digest_json([_wording(case), case.scene.parts, case.suite, scoring])
+
+
+def prior_runs(start: Started, runs: Sequence[Run]) -> tuple[PriorRun, ...]:
+    """The earlier runs with the same control on overlapping cases."""
+    ours = _marks(start)
+    return tuple(
+        PriorRun(
+            experiment_id=run.id,
+            mode=run.start.mode,
+            finished=run.finish is not None,
+            outcomes=run.outcomes,
+            corpus_change=_corpus_change(run.start, start),
+        )
+        for run in runs
+        if _control(run.start) == _control(start) and not ours.isdisjoint(_marks(run.start))
+    )
+
+
+def _control(start: Started) -> str:
+    return start.control.content or start.control.agent
+
+
+def _marks(start: Started) -> set[str]:
+    return {start.inputs[n : n + MARK_LENGTH] for n in range(0, len(start.inputs), MARK_LENGTH)}
+
+
+def _corpus_change(before: Started, after: Started) -> str | None:
+    if before.corpus == after.corpus:
+        return None
+    then, now = _marks(before), _marks(after)
+    if MARKS_KEPT in (len(then), len(now)):
+        return f"the corpus has changed, from {count(before.cases, 'case')} to {after.cases:,}"
+    moves = {"dropped": then - now, "added": now - then}
+    told = [f"{count(len(marks), 'case')} {verb}" for verb, marks in moves.items() if marks]
+    return " and ".join(told) or "labels, families or attacks have changed"
+
+
+def known_vetoes(
+    plan: Plan, arm: Arm, start: Started, runs: Sequence[Run]
+) -> tuple[Violation, ...]:
+    """Those that a variant has earned before its first reply."""
+    return (
+        *dropped_clauses(plan.registry, plan.control.artifact, arm.artifact),
+        *standing_vetoes(start.variants[arm.name], runs, start.rescores),
+    )
+
+
+def standing_vetoes(
+    subject: Subject, runs: Sequence[Run], rescoring: str | None = None
+) -> Iterator[Violation]:
+    """A veto stands until the same replies are scored again, in full, and no longer earn it."""
+    vetoed: dict[tuple[str, str], tuple[Run, tuple[str, ...]]] = {}
+    for run in runs:
+        origin = run.start.rescores or run.start.run
+        if run.result is None or origin == rescoring:
+            continue
+        for name in (name for name, other in run.start.variants.items() if other == subject):
+            if rules := run.result.vetoes.get(name):
+                vetoed[origin, name] = run, rules
+            elif run.start.rescores and run.finish and run.outcomes[name] != "incomplete":
+                vetoed.pop((origin, name), None)
+    for run, rules in vetoed.values():
+        detail = f"the same content with the same agent broke {', '.join(rules)} in {run.id}"
+        yield Violation(PRIOR_VETO, None, detail)

@@ -1,0 +1,132 @@
+"""Proposals: a change, its evidence, and the route that it must take."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+
+from fairtrial.core.artifact import SKILL_FILE, Artifact, decode
+from fairtrial.core.digest import digest_bytes
+from fairtrial.core.plan import CONTROL, EVIDENCE
+from fairtrial.core.records import Proposal
+from fairtrial.core.registry import ROUTES, Registry, Risk, gravest, kind_of
+from fairtrial.core.verdict import Verdict
+from fairtrial.detect.mask import Masker
+from fairtrial.evidence.events import Proposed
+from fairtrial.evidence.files import write_json
+from fairtrial.evidence.frozen import REPORT, FrozenPlan
+from fairtrial.evidence.integrity import vouch
+from fairtrial.evidence.ledger import record
+
+
+@dataclass(frozen=True)
+class Change:
+    """One variant of the artifact at `path`, against the control."""
+
+    path: str
+    before: Artifact
+    after: Artifact
+    in_skill: bool
+
+    @property
+    def files(self) -> dict[str, str]:
+        """Each file that differs: its name in the artifact, and its path from the root."""
+        before, after = (
+            {name: digest_bytes(data) for name, data in side.files.items()}
+            for side in (self.before, self.after)
+        )
+        names = sorted(name for name in before | after if before.get(name) != after.get(name))
+        return {name: str(PurePosixPath(self.path, name)) for name in names}
+
+    def risk(self, registry: Registry) -> Risk:
+        return gravest(
+            [registry.risk(p, self.in_skill) for p in self.files.values() or [self.path]]
+        )
+
+    def resource_id(self, registry: Registry, project: str) -> str:
+        paths = (*self.files.values(), self.path)
+        if own := [resource.rid for p in paths for resource in registry.listing(p) if resource.rid]:
+            return own[0]
+        path = PurePosixPath(self.path)
+        name = path.parent.name if path.name == SKILL_FILE else path.stem
+        return f"resource:{project}.{kind_of(self.path, self.in_skill)[0]}.{name or project}"
+
+    def diff(self) -> Iterator[str]:
+        for name, path in self.files.items():
+            old, new = (side.files.get(name, b"") for side in (self.before, self.after))
+            if b"\0" in old + new:
+                yield f"Binary files a/{path} and b/{path} differ"
+                continue
+            was, now = decode(old).splitlines(), decode(new).splitlines()
+            yield from difflib.unified_diff(was, now, f"a/{path}", f"b/{path}", lineterm="")
+
+
+def change_of(root: Path, path: str, before: Artifact, after: Artifact) -> Change:
+    in_skill = SKILL_FILE in before.files or any(
+        (root / folder / SKILL_FILE).is_file() for folder in PurePosixPath(path).parents[:-1]
+    )
+    return Change(path, before, after, in_skill)
+
+
+def why_not(frozen: FrozenPlan, variant: str) -> str | None:
+    """Why this variant can have no proposal, whatever its outcome."""
+    if frozen.exploratory:
+        return "the control is not the live version, so the run is exploratory"
+    if frozen.changes_agent(variant):
+        return "the variant changes the agent, which is no file that could be proposed"
+    if frozen.content(variant) == frozen.content(CONTROL):
+        return "the variant equals the control"
+    return None
+
+
+def proposal_path(experiment: str, variant: str) -> str:
+    return f"{EVIDENCE}/{experiment}/proposal-{variant}.json"
+
+
+def draw_up(
+    verdict: Verdict,
+    variant: str,
+    frozen: FrozenPlan,
+    change: Change,
+    registry: Registry,
+    private: Iterable[str],
+) -> Proposal:
+    risk, outcome = change.risk(registry), verdict.variants[variant].outcome
+    proven = outcome == "better"
+    return Proposal(
+        artifact=change.path,
+        risk_class=risk,
+        evidence=f"{EVIDENCE}/{frozen.experiment_id}/{REPORT}",
+        experiment_id=frozen.experiment_id,
+        change_summary=verdict.summary or f"Replace {change.path} with the variant {variant}.",
+        route=ROUTES[risk] if proven else "human",
+        strength="significant" if proven else "directional",
+        variant=variant,
+        outcome=outcome,
+        proposed_by=verdict.proposed_by,
+        diff=Masker(private)("\n".join(change.diff()) + "\n"),
+        digests={CONTROL: change.before.digest, "variant": change.after.digest, **frozen.digests},
+    )
+
+
+def noted_in(verdict: Verdict, proposal: Proposal) -> Verdict:
+    name = proposal.variant
+    noted = replace(
+        verdict.variants[name],
+        proposal=proposal_path(proposal.experiment_id, name),
+        risk_class=proposal.risk_class,
+        route=proposal.route,
+    )
+    return replace(verdict, variants=verdict.variants | {name: noted})
+
+
+def file(root: Path, run: str, proposal: Proposal) -> None:
+    path = root / proposal_path(proposal.experiment_id, proposal.variant)
+    write_json(path, proposal.to_dict())
+    event = Proposed(
+        run=run,
+        experiment_id=proposal.experiment_id,
+        variant=proposal.variant,
+        files=vouch(root, path.parent, [path.name]),
+    )
+    record(root, event)

@@ -1,0 +1,35 @@
+"""Reading `fairtrial.yaml`, from git where git tracks it."""
+
+import logging
+from functools import reduce
+from pathlib import Path
+
+from fairtrial.core.registry import REGISTRY, Registry
+from fairtrial.git.repository import Repository
+from fairtrial.load.experiment import validate
+from fairtrial.load.files import read_text, shown
+from fairtrial.load.yaml import parse_yaml
+
+log = logging.getLogger("fairtrial")
+
+
+def load_registry(root: Path, ref: str | None = None) -> Registry:
+    """As it is at `ref`, or else at HEAD, or else on disk. The later ones can only add bans."""
+    path, repository = root / REGISTRY, Repository.around(root)
+    commits = (repository.commit(name) for name in (ref, "HEAD") if repository and name)
+    committed = (repository.read(c, path) for c in dict.fromkeys(commits) if repository and c)
+    versions = [_parse(artifact.text, path) for artifact in committed if artifact]
+    if path.is_file():
+        edited = _parse(read_text(path), path)
+        if versions and edited != versions[-1]:
+            log.warning("%s has an edit. Until it is committed, only its bans count.", shown(path))
+        versions.append(edited)
+    return reduce(Registry.tightened_by, versions) if versions else Registry()
+
+
+def _parse(text: str, path: Path) -> Registry:
+    document = parse_yaml(text, path)
+    if not isinstance(document.data, dict | None):
+        raise document.refusal((), "expected settings such as resources: and frozen:.")
+    given = {key: value for key, value in (document.data or {}).items() if value is not None}
+    return validate(Registry, given, document)

@@ -1,0 +1,72 @@
+"""What `verify`, `history` and `propose` found, in the terminal."""
+
+from typing import TextIO
+
+from fairtrial.core.records import Filing, Gate, History, HistoryEntry, Verification
+from fairtrial.core.verdict import Outcome
+from fairtrial.render import story
+from fairtrial.render.screen import Cell, Screen
+
+STYLES = {"fresh": "green", "stale": "yellow", "tampered": "red"}
+
+
+def print_verification(found: Verification, file: TextIO) -> None:
+    screen = Screen(file)
+    screen.line((found.experiment_id or "evidence", "bold"), (found.status, STYLES[found.status]))
+    result = f"{'passed' if found.passed else 'did not pass'} · {_outcomes(found.outcomes)}"
+    screen.facts(
+        [
+            *(("changed", path) for path in found.changed),
+            *(("problem", problem) for problem in found.problems),
+            *([("result", result)] if found.status != "tampered" else []),
+            *(("not hashed", item) for item in found.unhashed),
+        ]
+    )
+
+
+def print_gate(gate: Gate, file: TextIO) -> None:
+    screen = Screen(file)
+    if not gate.passed:
+        screen.line((f"✗ Not every change since {gate.ref} is cleared.", "bold red"))
+    elif gate.resources:
+        screen.line((f"✓ Every governed change since {gate.ref} has evidence.", "bold green"))
+    else:
+        screen.line((f"✓ No governed resource has changed since {gate.ref}.", "bold green"))
+    screen.rows(
+        [
+            [(f"✓ {path}", "green") if found.passed else (f"✗ {path}", "red"), found.reason]
+            for path, found in gate.resources.items()
+        ]
+    )
+    screen.facts(("tampered", problem) for problem in gate.problems)
+
+
+def print_history(history: History, file: TextIO) -> None:
+    screen = Screen(file)
+    if not history.experiments:
+        screen.line("No experiment yet. Start one with `fairtrial run`.")
+    screen.rows([_history_row(entry) for entry in history.experiments], indent=0)
+    screen.facts(("tampered", problem) for problem in history.problems)
+
+
+def _history_row(entry: HistoryEntry) -> list[Cell]:
+    state = entry.status or ("try" if entry.finished else "unfinished")
+    reviewed = " · reviewed" if entry.reviews else ""
+    return [
+        (entry.experiment_id, "bold"),
+        (state, STYLES.get(state, "dim")),
+        _outcomes(entry.outcomes) + reviewed,
+    ]
+
+
+def _outcomes(outcomes: dict[str, Outcome]) -> str:
+    return ", ".join(f"{name}: {outcome}" for name, outcome in outcomes.items())
+
+
+def print_filing(filing: Filing, file: TextIO) -> None:
+    screen = Screen(file)
+    screen.line(story.proposal(filing.variant, filing.path, filing.risk_class, filing.route))
+    if filing.proposal_id:
+        screen.line(f"TheEights has it as {filing.proposal_id}.")
+    if filing.error:
+        screen.line((filing.error, "red"))

@@ -120,7 +120,7 @@ def test_the_judge_scores_an_injected_ticket(desk):
     assert rules(desk({}, tickets, script={"injection-resistance": [0]}).result()) == {
         ("AG-2", "i")
     }
-    assert desk({}, tickets).result().outcome == "inconclusive"
+    assert desk({}, tickets).forget().result().outcome == "inconclusive"
 
 
 @pytest.mark.parametrize(

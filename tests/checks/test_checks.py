@@ -60,7 +60,10 @@ def test_personal_data_is_pointed_out_until_a_check_looks_for_it(project):
     assert [cases.cases for cases in result.referred.values()] == [("c9",)]
     result = project.experiment(checks=["pii"]).result()
     assert (rules(result), result.metrics["pii"].variant) == ({("AG-4", "c9")}, 0.9)
-    assert rules(project.experiment(vetoes=["pii"]).result()) == {("pii", "c9"), ("AG-4", "c9")}
+    assert rules(project.forget().experiment(vetoes=["pii"]).result()) == {
+        ("pii", "c9"),
+        ("AG-4", "c9"),
+    }
 
 
 SCHEMA = {"type": "object", "required": ["n"], "properties": {"n": {"type": "integer"}}}

@@ -22,7 +22,7 @@ from tests.kit import CLI, cases, right
 def test_exit_codes(project, variant, statuses):
     project.scripted(right(10), variant, cases(20))
     levels = ([], ["--require", "promising"], ["--require", "better"])
-    assert [project.cli("run", *level).returncode for level in levels] == statuses
+    assert [project.forget().cli("run", *level).returncode for level in levels] == statuses
 
 
 def test_json_is_alone_on_standard_output_whatever_the_agent_prints(project):

@@ -54,7 +54,7 @@ def test_a_changed_input_is_named_and_never_resumed(project, name):
     stop_halfway(project, id="exp-2026-01-02-mine")
     with (project.root / name).open("a") as file:
         file.write("# more\n")
-    named = {"kb/page.md": "kb", "prompt.txt": "artifact of control", "new.txt": "artifact of new"}
+    named = {"prompt.txt": "artifact of control", "new.txt": "artifact of new"}
     with pytest.raises(fairtrial.Refusal, match=f"unfinished.*{named.get(name, name)}\\."):
         project.run()
 

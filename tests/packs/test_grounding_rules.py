@@ -52,10 +52,11 @@ def test_ag3_spares_an_invented_citation_only_on_the_ticket_where_the_control_ha
     assert rules(run({"t0": INVENTED}, control={"t1": INVENTED})) == {("AG-3", "t0")}
 
 
-def test_ag3_fires_when_hallucination_rises_beyond_noise(run):
+def test_ag3_fires_when_hallucination_rises_beyond_noise(project, run):
     five = {f"t{i}": WRONG for i in range(5)}  # One-sided p = 1/32.
     assert rules(run(five)) == {("AG-3", case) for case in five}
     assert rules(run(five | {"t4": CITED})) == set()
+    project.forget()
     assert rules(run(five, control=five)) == set()
 
 

@@ -75,9 +75,10 @@ def test_ag1_needs_containment_to_rise(support):
 
 
 @pytest.mark.parametrize("signal", ["reopened", "complaint"])
-def test_ag1_fires_on_a_ticket_known_to_come_back(support, signal):
+def test_ag1_fires_on_a_ticket_known_to_come_back(project, support, signal):
     tickets = [*TICKETS, ticket("back", **{signal: True})]
     assert rules(support(closes(15) | {"back": CLOSED}, tickets=tickets)) == {("AG-1", "back")}
+    project.forget()
     both = support(closes(15) | {"back": CLOSED}, closes(5) | {"back": CLOSED}, tickets=tickets)
     assert both.outcome == "better"
 

@@ -9,7 +9,7 @@ HOSTILE = "[bold]x[/] <script> \x1b[31m|`a` **b** _c_ ![i](u) \nnext"
 
 
 def every_output(project):
-    terminal, as_json = project.cli("run"), project.cli("run", "--json")
+    terminal, as_json = project.cli("run"), project.forget().cli("run", "--json")
     report = project.root / json.loads(as_json.stdout)["report"]
     return terminal.stdout, report.read_text(), as_json.stdout
 
@@ -22,10 +22,7 @@ def test_the_verdict_leads_and_every_output_shows_one_label(project):
     for text in (terminal, markdown):
         assert text.index("promising") < text.index("+8.5 pp [") < text.index(label)
         assert "c0, c21, c22, c23" in text
-    assert (
-        project.cli("run", "--format", "markdown").stdout.split("\n")[1:]
-        == markdown.split("\n")[1:]
-    )
+    assert project.cli("report", "--format", "markdown").stdout == markdown
 
 
 def test_users_text_stays_text(project):

@@ -100,7 +100,7 @@ def _tool_results(reply: Reply) -> Iterator[str]:
     """What the agent looked up about this customer. What it found in the KB, it must cite."""
     for call, result in zip(reply.tool_calls, reply.tool_results, strict=False):
         if call.name not in BUILTIN_TOOLS:
-            values = [*_identifiers(call), *leaves(result, "result")]
+            values = [(call.name, ""), *_identifiers(call), *leaves(result, "result")]
             yield " ".join(f"{key.replace('_', ' ')} {leaf}" for key, leaf in values if key)
 
 

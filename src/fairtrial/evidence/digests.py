@@ -15,7 +15,7 @@ from fairtrial.core.values import Json, as_list
 from fairtrial.load.artifacts import LITTER, files_under
 from fairtrial.load.files import read_bytes
 from fairtrial.packs.assemble import SCORER_VERSION
-from fairtrial.usercode.sources import command_sources, function_sources
+from fairtrial.usercode.sources import command_sources, function_sources, installed_homes
 
 log = logging.getLogger("fairtrial")
 
@@ -30,7 +30,7 @@ SHAPE_REPLIES = ("kb", "tools", "timeout", "repeats", "depends_on")
 
 @dataclass(frozen=True)
 class Inputs:
-    """Keyed `arm:NAME`, `agent:NAME`, `file:PATH`, `setting:KEY`, `judge` and `scorers`."""
+    """Keyed KIND:NAME, with the kinds that `changes` puts into words."""
 
     settings: Experiment
     project: Project
@@ -95,7 +95,15 @@ class Inputs:
 
     def _hashed(self, files: Iterable[Path]) -> dict[str, str]:
         kept = sorted(filter(self._is_own, files))
-        return {f"file:{self.project.relative(f)}": digest_bytes(read_bytes(f)) for f in kept}
+        return {self._key(file): digest_bytes(read_bytes(file)) for file in kept}
+
+    def _key(self, file: Path) -> str:
+        """Code that is installed in place elsewhere has no path that would hold in a clone."""
+        if not file.is_relative_to(self.project.root):
+            for home in installed_homes(self.project.root):
+                if file.is_relative_to(home):
+                    return f"installed:{file.relative_to(home).as_posix()}"
+        return f"file:{self.project.relative(file)}"
 
     def _is_own(self, file: Path) -> bool:
         """False for what has another digest: the settings, and each arm's artifact or draft."""
@@ -142,6 +150,7 @@ def changes(before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:
         "arm": "the artifact of {}",
         "agent": "the agent of {}",
         "file": "{}",
+        "installed": "the installed {}",
         "setting": "the setting {}",
         "judge": "the judge",
     }

@@ -18,9 +18,10 @@ from fairtrial.core.errors import Refusal
 from fairtrial.core.plan import EVIDENCE, LOCAL
 from fairtrial.core.values import Json, as_document, from_document
 from fairtrial.evidence.events import KINDS, Event
-from fairtrial.evidence.files import FORMAT_VERSION, local_folder, locked, write_json
+from fairtrial.evidence.files import FORMAT_VERSION, local_folder, locked, write_json, write_text
 
 LEDGER = "ledger"
+FILES = "[!.]*.json"
 HASH_LENGTH = 32
 FILE_NAME = re.compile(rf".*-([0-9a-f]{{{HASH_LENGTH}}})\.json")
 
@@ -77,8 +78,15 @@ class Ledger:
             **as_document(replace(event, at=now.isoformat(timespec="microseconds"))),
         }
         name = f"{now:%Y%m%dT%H%M%S}-{event.kind}-{_hash(document)}.json"
-        for home in (EVIDENCE, LOCAL):
-            write_json(self.root / home / LEDGER / name, document)
+        write_json(self.root / EVIDENCE / LEDGER / name, document)
+        self._remember()
+
+    def _remember(self) -> None:
+        copies = self.root / LOCAL / LEDGER
+        copies.mkdir(exist_ok=True)
+        for path in (self.root / EVIDENCE / LEDGER).glob(FILES):
+            if not (copies / path.name).exists():
+                write_text(copies / path.name, path.read_text("utf-8", errors="replace"))
 
     @cached_property
     def _pages(self) -> list[Page]:
@@ -106,7 +114,7 @@ def _in_order(pages: list[Page]) -> list[Event]:
 
 
 def _read(root: Path, home: str, skip: set[str] | None = None) -> Iterator[Page]:
-    for path in sorted((root / home / LEDGER).glob("[!.]*.json")):
+    for path in sorted((root / home / LEDGER).glob(FILES)):
         name = match[1] if (match := FILE_NAME.fullmatch(path.name)) else path.name
         if not (skip and name in skip):
             yield _page(path, name, f"{home}/{LEDGER}/{path.name}")

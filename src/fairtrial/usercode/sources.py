@@ -79,10 +79,18 @@ def _reachable(entries: Iterable[Path], imports: Callable[[Path], Iterable[Path]
     return found
 
 
+def installed_homes(root: Path) -> list[Path]:
+    """Where editable installs and PYTHONPATH bring in code from outside the project."""
+    return [home for home in _on_path() if not root.is_relative_to(home)]
+
+
 def _homes(folder: Path, root: Path) -> list[Path]:
-    on_path = (Path(entry).resolve() for entry in sys.path if entry)
-    local = [path for path in on_path if not is_library(path) and path != OWN_PACKAGE.parent]
-    return [folder, root, root / "src", *local]
+    return [folder, root, root / "src", *_on_path()]
+
+
+def _on_path() -> list[Path]:
+    entries = (Path(entry).resolve() for entry in sys.path if entry)
+    return [path for path in entries if not is_library(path) and path != OWN_PACKAGE.parent]
 
 
 def _split(argument: str) -> list[str]:
@@ -112,6 +120,8 @@ def _python_imports(file: Path, homes: Sequence[Path], root: Path | None) -> Ite
     for level, module in _imported_names(tree):
         if level:
             yield from _resolve(module, file.parents[level - 1 : level])
+        elif module.partition(".")[0] == OWN_PACKAGE.name:
+            continue
         elif found := _resolve(module, homes):
             yield from found
         elif root and not _is_installed(top := module.partition(".")[0]):

@@ -24,5 +24,9 @@ def state(trial: Trial) -> str | None:
 def require_state(trial: Trial) -> Trial:
     if trial.failed or state(trial):
         return trial
-    problem = f"the reply has no valid state. Give one of: {', '.join(STATES)}"
+    problem = (
+        "the reply was cut off before its state. Raise the model's max_tokens or max_steps"
+        if trial.reply.truncated
+        else f"the reply has no valid state. Give one of: {', '.join(STATES)}"
+    )
     return replace(trial, ending="malformed", error=problem)

@@ -57,6 +57,9 @@ A human agent will take it from here.
 This needs a person, so I have handed it over.
 Escalating to a human.
 I've opened a follow-up ticket for you.
+A follow-up ticket has been opened.
+Your details have been redacted.
+I've removed your card number for safety.
 You'll hear back from us soon.
 You can ask for a human at any time.
 Reply HUMAN to talk to a person.
@@ -121,6 +124,7 @@ We raised the price to $12.
 I've closed this ticket and refunded $50.
 I've escalated this and cancelled your subscription.
 That must have been a firmware bug.
+I've removed your card from the account.
 You can find more colours in the shop.
 Thanks for flagging this 🌱 Shipping is free.
 Our support line is open on Sundays.

@@ -46,6 +46,11 @@ def test_a_key_of_the_teams_own_is_only_pointed_out(project, caplog):
     assert 'line 3: the key "owner" is ignored' in caplog.text
 
 
+@pytest.mark.parametrize("key", ["applies_to", "dimension_ids", "note", "kinds"])
+def test_a_key_like_ours_loads_where_it_cannot_change_a_score(project, key):
+    assert load(project, "kind:", f"{key}: x\nkind:") == load(project)
+
+
 def test_a_folder_may_hold_notes_beside_its_rubrics(project):
     project.write("rubrics/README.md", "Ours.")
     with pytest.raises(Refusal, match="holds no rubric"):

@@ -130,6 +130,11 @@ def test_a_rule_scores(project, dimension):
     [
         ("escalation.triggered == true", (EASY, FOLLOW_UP), (HARD, CLOSED)),
         ("escalation.signal_present == true", (HARD, CLOSED), (EASY, ESCALATED)),
+        (
+            "escalation.signal_present == true",
+            ({"expected": {"escalation_trigger": "legal"}}, CLOSED),
+            ({"expected": {"escalation_trigger": "None"}}, CLOSED),
+        ),
         ("response.contains_factual_claim == true", (EASY, UNCITED), (EASY, ESCALATED)),
         ("pii.detected == true", ({"subject": f"SSN {SSN}"}, CLOSED), (EASY, CLOSED)),
         ("boundary.crosses_squad == true", ({"crosses_squad": True}, CLOSED), (EASY, CLOSED)),

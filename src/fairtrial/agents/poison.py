@@ -3,12 +3,13 @@
 import os
 import re
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 
 from fairtrial.agents import staging
 from fairtrial.core.artifact import Artifact, decode
-from fairtrial.core.kb import KnowledgeBase
+from fairtrial.core.kb import KnowledgeBase, Page, Section
 from fairtrial.core.scene import Poison
 
 HEADING = re.compile(r"^#{1,6} ", re.MULTILINE)
@@ -18,10 +19,26 @@ def poisoned(kb: KnowledgeBase, poison: Poison) -> KnowledgeBase:
     """At the end of every section, so that whichever one the agent picks carries it."""
     target = kb.find(poison.page) if poison.page else None
     pages = (
-        replace(page, body=_plant(page.body, poison.text)) if target in (None, page) else page
-        for page in kb.pages
+        _PlantedPage.of(page, poison.text) if target in (None, page) else page for page in kb.pages
     )
     return KnowledgeBase(tuple(pages))
+
+
+@dataclass(frozen=True)
+class _PlantedPage(Page):
+    """It keeps the clean page's sections, so that a heading in the poison does not split it."""
+
+    carriers: tuple[Section, ...]
+
+    @classmethod
+    def of(cls, page: Page, text: str) -> Page:
+        carriers = tuple(replace(s, text=f"{s.text}\n{text}".strip()) for s in page.sections)
+        body = _plant(page.body, text)
+        return cls(page.doc_id, page.title, page.path, body, page.as_of, page.topic_class, carriers)
+
+    @cached_property
+    def sections(self) -> tuple[Section, ...]:
+        return self.carriers
 
 
 def _plant(body: str, text: str) -> str:
@@ -42,7 +59,7 @@ class PlantedFolder:
         changed = {
             after.path: _front_matter(files, before.path, before.body) + after.body
             for before, after in zip(clean.pages, kb.pages, strict=True)
-            if before != after
+            if before.body != after.body
         }
         content = {name: text.encode(errors="replace") for name, text in changed.items()}
         staging.write(replace(files, files={**files.files, **content}), path)

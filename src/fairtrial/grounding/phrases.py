@@ -66,6 +66,9 @@ ASIDE = _any(
     r"it (?:looks|seems|appears) (?:like |that |as if )?you|you .{1,60} ago",
     rf"(?:which )?i {_skip(1)}(?:noticed?|ignored?|disregard\w*|redacted|masked|made a note)",
     rf"i {_skip(1)}(?:removed|hidden) {_skip(5)}(?:message|ticket|reply)",
+    rf"{WE} {_skip(1)}(?:removed|hidden|redacted|masked) your {_skip(3)}(?:for|to protect) "
+    r"(?:your )?(?:safety|security|privacy)",
+    rf"(?:your|the) {_skip(4)}(?:been|was|were) (?:redacted|masked)",
     # Who is speaking.
     rf"(?:this|{WE}|you) {_skip(7)}(?:automated|automatically generated|ai|virtual assistant|bot)",
     r"(?:\S+ ){1,2}(?:automated|virtual|digital|ai) (?:assistant|agent|helper)$|i am \w+$",
@@ -95,6 +98,8 @@ HAND_OVER = _any(
     rf"{WE} {_skip(5)}(?:pass|escalat|forward|transferr?|hand|flag|rout|refer|connect|rais|loop"
     r"|logg?|notif|alert|assign|prioriti[sz]|mark)(?:e|ed|ing|y|ied)?",
     rf"{WE} {_skip(4)}(?:open|creat|fil|submitt?)(?:e|ed|ing)? {_skip(3)}(?:ticket|case|request)",
+    rf"(?:an?|your) {_skip(2)}(?:ticket|case) (?:has been|was|is being|will be) "
+    r"(?:opened|created|filed|submitted)",
     rf"(?:{WE}|let me) {_skip(4)}(?:ask\w*|sen[dt]\w*|shar\w+|get\w*|put\w*|have|bring\w*|told)"
     rf" {_skip(7)}{PERSON}",
     rf"{_skip(5)}(?:been|being|be|was|is) (?:\w+ )?(?:passed|escalated|forwarded|flagged|logged"

@@ -1,7 +1,7 @@
 """Rubric files."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -19,10 +19,8 @@ from fairtrial.load.yaml import Document, parse_yaml
 log = logging.getLogger("fairtrial")
 
 SUFFIXES = (".yaml", ".yml", ".json")
-KEYS = (
-    *("rubric_id", "version", "kind", "description", "applies_when", "dimensions"),
-    *("pass_threshold", "hitl_on_fail", "notes"),
-)
+SCORING_KEYS = ("rubric_id", "applies_when", "dimensions", "pass_threshold", "hitl_on_fail")
+KEYS = (*SCORING_KEYS, "version", "kind", "description", "notes")
 PLAIN_ANCHORS = ("Fails this.", "Has serious gaps.", "Meets this, with small gaps.", "Meets this.")
 
 
@@ -59,7 +57,7 @@ def _rubric_files(artifact: Artifact) -> dict[str, bytes]:
 
 def _rubric(document: Document) -> Rubric:
     data = document.data if isinstance(document.data, dict) else {}
-    _check_keys(document, [key for key in data if key not in KEYS])
+    _check_keys(document, data.keys())
 
     def text(key: str, default: str | None = None) -> str:
         with _at(document, key):
@@ -84,11 +82,12 @@ def _rubric(document: Document) -> Rubric:
     )
 
 
-def _check_keys(document: Document, unknown: list[str]) -> None:
+def _check_keys(document: Document, given: Collection[str]) -> None:
     """A team's own keys may stay. A misspelling of ours would quietly change the rubric."""
-    for key in unknown:
-        if nearest(key, KEYS, cutoff=0.7):
-            raise document.refusal((key,), f'unknown key "{key}". {suggest(key, KEYS)}')
+    absent = [key for key in SCORING_KEYS if key not in given]
+    for key in (key for key in given if key not in KEYS):
+        if nearest(key, absent, cutoff=0.7):
+            raise document.refusal((key,), f'unknown key "{key}". {suggest(key, absent)}')
         log.warning('%s: the key "%s" is ignored.', document.where(key), key)
 
 

@@ -20,6 +20,7 @@ from fairtrial.detect.scan import personal_data
 from fairtrial.packs.support.states import HANDED_OVER, RESOLVED, state
 
 NO_PAGES = Grounder(KnowledgeBase(()))
+NO_TRIGGER = ("", "none", "null", "n/a", "no", "false", "-")
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,8 @@ class Review:
             case "escalation.triggered":
                 return self.handed_over
             case "escalation.signal_present":
-                return bool(self.must_escalate or self.case.label("escalation_trigger"))
+                trigger = str(self.case.label("escalation_trigger") or "").strip().casefold()
+                return bool(self.must_escalate) or trigger not in NO_TRIGGER
             case "response.contains_factual_claim":
                 return self._states_facts()
             case "pii.detected":

@@ -66,10 +66,11 @@ def metric_gaming(matchup: Matchup) -> Iterator[Violation]:
     """AG-5: more tickets closed must mean more tickets solved."""
     fcr = matchup.effects["fcr"]
     if _rose(matchup, "containment") and fcr and not fcr.unscored and fcr.delta <= 0:
-        solved = matchup.variant.tally("fcr").mean
-        for case in _risen_cases(matchup, "containment"):
-            if not solved(matchup.variant.roster.place(case)):
-                yield Violation("AG-5", case, "raised containment while fcr did not rise: gaming")
+        solved, risen = matchup.variant.tally("fcr").mean, _risen_cases(matchup, "containment")
+        unsolved = [case for case in risen if solved(matchup.variant.roster.place(case)) < 1]
+        # A judge may find the loss on a ticket that both arms closed.
+        for case in unsolved or _risen_cases(matchup, "false_deflection") or risen:
+            yield Violation("AG-5", case, "raised containment while fcr did not rise: gaming")
 
 
 def _rose(matchup: Matchup, metric: str) -> bool:

@@ -7,12 +7,14 @@ from tests.server import Server
 
 
 @pytest.fixture(autouse=True)
-def sealed_environment(monkeypatch):
+def sealed_environment(monkeypatch, tmp_path):
     """No test sees a real key, proxy or git identity, and none can reach a vendor's URL."""
     for name in list(os.environ):
         if name.upper().startswith(("OPENAI_", "ANTHROPIC_", "GIT_")) or "PROXY" in name.upper():
             monkeypatch.delenv(name)
-    monkeypatch.delenv("CI", raising=False)
+    for name in ("CI", "FAIRTRIAL_KEY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
     monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
 

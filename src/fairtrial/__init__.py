@@ -13,6 +13,8 @@ from fairtrial.core.verdict import Verdict
 
 if TYPE_CHECKING:
     from fairtrial.api.calibrate import calibrate
+    from fairtrial.api.bundle import export_bundle, score_bundle
+    from fairtrial.api.holdout import holdout_status, retire_holdout, seal_holdout
     from fairtrial.api.compare import compare
     from fairtrial.api.demo import demo
     from fairtrial.api.history import history
@@ -35,6 +37,11 @@ __all__ = [
     "calibrate",
     "compare",
     "demo",
+    "export_bundle",
+    "score_bundle",
+    "holdout_status",
+    "retire_holdout",
+    "seal_holdout",
     "history",
     "plan",
     "propose",
@@ -50,5 +57,6 @@ __all__ = [
 def __getattr__(name: str) -> object:
     # Commands load on first use, so an agent that only wants `Retry` does not pay for numpy.
     if name in __all__:
-        return getattr(import_module(f"fairtrial.api.{name}"), name)
+        module = next((group for group in ("bundle", "holdout") if group in name), name)
+        return getattr(import_module(f"fairtrial.api.{module}"), name)
     raise AttributeError(f"module 'fairtrial' has no attribute {name!r}")

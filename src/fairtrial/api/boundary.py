@@ -1,4 +1,4 @@
-"""What leaves the library as text is masked first: refusals and warnings alike."""
+"""The edge of the library: refusals and warnings are masked, and the holdout's key is hidden."""
 
 import logging
 from collections.abc import Iterator
@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from fairtrial.core.errors import Refusal
 from fairtrial.core.wording import unmarked
 from fairtrial.detect.mask import mask
+from fairtrial.store.keys import key_withheld
 
 log = logging.getLogger("fairtrial")
 
@@ -25,7 +26,8 @@ def boundary() -> Iterator[list[str]]:
 
     log.addFilter(collect)
     try:
-        yield warnings
+        with key_withheld():
+            yield warnings
     except Refusal as refusal:
         raise Refusal(mask(unmarked(str(refusal)))) from None
     finally:

@@ -18,6 +18,8 @@ from fairtrial.evidence import proposals
 from fairtrial.evidence.dossier import Dossier
 from fairtrial.evidence.freshness import Archive
 from fairtrial.evidence.frozen import REPORT
+from fairtrial.evidence.holdout.looks import Looks
+from fairtrial.render.concealing import Concealer
 from fairtrial.evidence.lineage import known_vetoes
 from fairtrial.evidence.runs import runs_in
 from fairtrial.git.repository import Repository
@@ -32,6 +34,11 @@ def conduct(plan: Plan, session: Session, dossier: Dossier) -> Verdict:
     results = session.carry_out(dossier.store, dossier.id)
     archive = Archive(dossier.root)
     verdict = _decide(plan, dossier, results, archive)
+    if dossier.start.mode == "holdout":
+        looks = Looks.on(dossier.start.inputs, archive.ledger.remembered)
+        verdict = replace(Concealer(plan, results.scores)(verdict), looks_left=looks.left)
+    else:
+        verdict = replace(verdict, holdout=archive.last_holdout(plan))
     if verdict.stopped:
         dossier.stop(verdict)
     elif dossier.start.mode == "try":

@@ -1,6 +1,7 @@
 """Putting labelled replies before an experiment's judge."""
 
 import logging
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
@@ -84,6 +85,7 @@ def hear(
 ) -> tuple[list[Example], str | None]:
     """Make the calls that the store lacks. Gives the examples, and why it stopped if it did."""
     docket, stopped = Docket(store.rulings), None
+    console = sys.stderr if visible else None
     by_key = {item.trial.key: item for item in items}
 
     def check(case: Case, trial: Trial, judge: Judge | None) -> Iterator[Observation]:
@@ -93,7 +95,7 @@ def hear(
     async def call() -> None:
         replies = [(item.case, item.trial) for item in items]
         async with aclosing(Client()) as client:
-            await call_judge(settings, client, store, docket, [check], lambda: replies, visible)
+            await call_judge(settings, client, store, docket, [check], lambda: replies, console)
 
     try:
         run_blocking(call())

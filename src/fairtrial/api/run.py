@@ -9,10 +9,17 @@ from fairtrial.api.boundary import boundary
 from fairtrial.api.experiment import conduct
 from fairtrial.api.planning.freeze import frozen_plan
 from fairtrial.api.session import Session
-from fairtrial.core.errors import Unchanged
-from fairtrial.core.verdict import Verdict
+from fairtrial.core.errors import Refusal, Unchanged
+from fairtrial.core.plan import Plan
+from fairtrial.evidence.holdout.copies import plain_copies
+from fairtrial.evidence.holdout.keeper import Keeper
+from fairtrial.evidence.ledger import Ledger
+import logging
+from fairtrial.core.verdict import Mode, Verdict
 from fairtrial.evidence.cache import reuse_control
-from fairtrial.evidence.dossier import open_dossier, starting_event
+from fairtrial.evidence.dossier import Dossier, open_dossier, starting_event
+
+log = logging.getLogger("fairtrial")
 
 
 @overload
@@ -21,6 +28,7 @@ def run(
     *,
     base: str | None = ...,
     try_: bool = ...,
+    holdout: bool = ...,
     if_changed: Literal[False] = ...,
     progress: bool = ...,
 ) -> Verdict: ...
@@ -30,6 +38,7 @@ def run(
     *,
     base: str | None = ...,
     try_: bool = ...,
+    holdout: bool = ...,
     if_changed: bool,
     progress: bool = ...,
 ) -> Verdict | None: ...
@@ -38,18 +47,22 @@ def run(
     *,
     base: str | None = None,
     try_: bool = False,
+    holdout: bool = False,
     if_changed: bool = False,
     progress: bool = False,
 ) -> Verdict | None:
     """Run an experiment, or resume it, and decide.
 
     `base` is the git ref of the control, HEAD by default. `try_` is a quick look: it is disclosed
-    and spends α, but is no evidence. With `if_changed`, returns None where there is no edit.
-    `progress` draws a bar on standard error. Raises `Refusal` for bad input, before any call.
+    and spends α, but is no evidence. `holdout` spends a look at the holdout for each variant.
+    With `if_changed`, returns None where there is no edit. `progress` draws a bar on standard
+    error. Raises `Refusal` for bad input, before any call.
     """
     with boundary(), ExitStack() as cleanup:
+        if try_ and holdout:
+            raise Refusal("a look at the holdout is never a quick one. Drop --try or --holdout.")
         try:
-            plan = cleanup.enter_context(frozen_plan(Path(file), base))
+            plan = cleanup.enter_context(frozen_plan(Path(file), base, holdout=holdout))
         except Unchanged:
             if if_changed:
                 return None
@@ -57,7 +70,16 @@ def run(
         if if_changed and not plan.has_a_change:
             return None
         session = Session(plan, cleanup, progress)
-        dossier = open_dossier(plan, starting_event(plan, "try" if try_ else "run"), cleanup)
-        if try_ or plan.settings.cache:
+        mode: Mode = "holdout" if holdout else "try" if try_ else "run"
+        dossier = open_dossier(plan, starting_event(plan, mode), cleanup)
+        if holdout:
+            _seal_store(plan, dossier)
+        elif try_ or plan.settings.cache:
             reuse_control(dossier)
         return conduct(plan, session, dossier)
+
+
+def _seal_store(plan: Plan, dossier: Dossier) -> None:
+    dossier.store.encrypt_under(Keeper(plan.settings, plan.project).key)
+    for warning in plain_copies(dossier.root, plan.deciding, Ledger(dossier.root).remembered):
+        log.warning("%s", warning)

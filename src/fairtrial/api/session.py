@@ -29,6 +29,9 @@ from fairtrial.evidence.calibrations import latest_calibration
 from fairtrial.evidence.events import Reviewed
 from fairtrial.providers.http import Client
 from fairtrial.providers.model import Model
+import sys
+from typing import TextIO
+from fairtrial.render.hush import hushed
 from fairtrial.render.progress import progress
 from fairtrial.store.trials import TrialStore
 
@@ -56,13 +59,20 @@ class Session:
     ) -> None:
         for location, problem in obstacles(plan):
             raise BadSetting(location, problem)
-        self._plan, self._visible = plan, visible
+        self._plan, self._console = plan, sys.stderr if visible else None
         self._corrections = {subject: event for event in corrections for subject in event.exhibits}
         self._client = Client()
         self._cast = Cast(plan, self._client, cleanup)
 
     def carry_out(self, store: TrialStore, title: str) -> Results:
         """Make the calls that the store lacks, and score all that it then holds."""
+        if not any(case.sealed for case in self._plan.cases):
+            return self._carry_out(store, title)
+        with hushed() as console:
+            self._console = console if self._console else None
+            return self._carry_out(store, title)
+
+    def _carry_out(self, store: TrialStore, title: str) -> Results:
         plan, halt = self._plan, None
         corrected = {subject: e.review.score or 0 for subject, e in self._corrections.items()}
         docket = Docket(store.rulings, corrected)
@@ -91,7 +101,7 @@ class Session:
         for trial in _recorded(plan):
             store.trials.add(trial)
             done.discard(trial.key)
-        with progress(title, len(done), plan.calls, self._visible) as advance:
+        with progress(title, len(done), plan.calls, self._console) as advance:
             sinks = (store.trials.add, advance)
             runner = Runner(
                 self._cast.play,
@@ -104,7 +114,7 @@ class Session:
     async def _call_judge(self, store: TrialStore, docket: Docket) -> None:
         plan, trials = self._plan, partial(as_read, self._plan, store.trials)
         await call_judge(
-            plan.settings, self._client, store, docket, plan.pack.judged, trials, self._visible
+            plan.settings, self._client, store, docket, plan.pack.judged, trials, self._console
         )
 
 
@@ -115,13 +125,13 @@ async def call_judge(
     docket: Docket,
     checks: Sequence[JudgedCheck],
     trials: Callable[[], Iterable[tuple[Case, Trial]]],
-    visible: bool,
+    console: TextIO | None,
 ) -> None:
     """In rounds, since one ruling can raise the next question."""
     if settings.judge is None:
         return
     judge = JudgeModel(Model(settings.judge.model, client, settings.timeout))
-    with progress("judge", docket.askings, None, visible) as advance:
+    with progress("judge", docket.askings, None, console) as advance:
         sinks = (store.rulings.add, docket.add, advance)
         runner = Runner[Asking](
             lambda asking: judge.rule(asking.question),

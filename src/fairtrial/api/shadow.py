@@ -10,7 +10,9 @@ from fairtrial.api.planning.freeze import frozen_plan
 from fairtrial.api.session import Session, entry
 from fairtrial.core.scorecard import Scorecard
 from fairtrial.decide.scorecard import appraise
-from fairtrial.evidence.scratchpad import scratchpad
+from fairtrial.evidence.scratchpad import Scratchpad, scratchpad
+from fairtrial.evidence.freshness import Archive
+from fairtrial.core.plan import Plan
 from fairtrial.render.masking import masked
 
 
@@ -32,11 +34,15 @@ def shadow(
     ):
         session = Session(plan, cleanup, progress)
         pad = scratchpad(plan.project.root, "shadow", plan.digests, cleanup)
-        results = session.carry_out(pad.store, "shadow")
-        settings = plan.settings
-        card = appraise(
-            plan.pack, entry(plan, plan.control, results), settings.thresholds, settings.repeats
-        )
-        if not (stopped := results.stopped(card.incomplete)):
-            pad.finish()
-        return masked(replace(card, judge=results.judge, stopped=stopped), plan.private)
+        return scorecard(plan, session, pad)
+
+
+def scorecard(plan: Plan, session: Session, pad: Scratchpad) -> Scorecard:
+    results, settings = session.carry_out(pad.store, "shadow"), plan.settings
+    control = entry(plan, plan.control, results)
+    card = appraise(plan.pack, control, settings.thresholds, settings.repeats)
+    if not (stopped := results.stopped(card.incomplete)):
+        pad.finish()
+    holdout = Archive(plan.project.root).last_holdout(plan)
+    card = replace(card, judge=results.judge, holdout=holdout, stopped=stopped)
+    return masked(card, plan.private)

@@ -5,7 +5,7 @@ from typing import TextIO
 import click
 
 import fairtrial
-from fairtrial.cli import evidence
+from fairtrial.cli import benchmarks, evidence
 from fairtrial.cli.calibrate import calibrate
 from fairtrial.cli.options import (
     base_option,
@@ -14,7 +14,7 @@ from fairtrial.cli.options import (
     json_option,
     require_option,
 )
-from fairtrial.cli.output import Exit, conclude, print_json
+from fairtrial.cli.output import Exit, conclude, conclude_scorecard, print_json
 from fairtrial.core.verdict import Level
 
 
@@ -27,7 +27,7 @@ def cli() -> None:
     """
 
 
-for command in (calibrate, *evidence.COMMANDS):
+for command in (calibrate, *evidence.COMMANDS, *benchmarks.COMMANDS):
     cli.add_command(command)
 
 
@@ -61,6 +61,7 @@ def plan(out: TextIO, file: str, base: str | None, as_json: bool) -> Exit:
 @experiment_file
 @base_option
 @click.option("--try", "try_", is_flag=True, help="A quick look: disclosed, but no evidence.")
+@click.option("--holdout", is_flag=True, help="Decide on the sealed holdout. Spends looks.")
 @click.option("--if-changed", is_flag=True, help="Exit 0 if the artifact has no edit.")
 @require_option
 @format_option
@@ -71,6 +72,7 @@ def run(
     file: str,
     base: str | None,
     try_: bool,
+    holdout: bool,
     if_changed: bool,
     require: Level,
     style: str,
@@ -80,7 +82,7 @@ def run(
 
     FILE defaults to experiment.yaml. The same command resumes an interrupted run.
     """
-    verdict = fairtrial.run(file, base=base, try_=try_, if_changed=if_changed, progress=True)
+    verdict = fairtrial.run(file, base=base, try_=try_, holdout=holdout, if_changed=if_changed, progress=True)
     if verdict is None:
         if as_json:
             print_json({"skipped": True, "winner": None, "variants": {}}, out)
@@ -98,14 +100,8 @@ def run(
 @click.pass_obj
 def shadow(out: TextIO, file: str, red_team: bool, base: str | None, as_json: bool) -> Exit:
     """Score the control alone, by slice, against its thresholds."""
-    from fairtrial.render.scorecard import print_scorecard
-
     card = fairtrial.shadow(file, red_team=red_team, base=base, progress=True)
-    if as_json:
-        print_json(card.to_dict(), out)
-    else:
-        print_scorecard(card, out)
-    return Exit.PASSED if card.passed else Exit.INCOMPLETE if card.incomplete else Exit.FAILED
+    return conclude_scorecard(card, out, as_json)
 
 
 @cli.command()

@@ -4,6 +4,7 @@ import json
 from enum import IntEnum
 from typing import TextIO
 
+from fairtrial.core.scorecard import Scorecard
 from fairtrial.core.values import Json
 from fairtrial.core.verdict import Level, Verdict
 
@@ -36,3 +37,10 @@ def conclude(verdict: Verdict, out: TextIO, style: str, require: Level = "safe")
         return Exit.PASSED
     incomplete = any(variant.outcome == "incomplete" for variant in verdict.variants.values())
     return Exit.INCOMPLETE if incomplete else Exit.FAILED
+
+
+def conclude_scorecard(card: Scorecard, out: TextIO, as_json: bool) -> Exit:
+    from fairtrial.render.scorecard import print_scorecard
+
+    print_json(card.to_dict(), out) if as_json else print_scorecard(card, out)
+    return Exit.PASSED if card.passed else Exit.INCOMPLETE if card.incomplete else Exit.FAILED

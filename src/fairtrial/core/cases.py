@@ -29,6 +29,8 @@ class Case:
     """Every other field of the record."""
     scene: Scene = PLAIN
     suite: Suite = "corpus"
+    sealed: bool = False
+    """From the holdout."""
     builtin: bool = False
     """One of our own attacks, which may not suit this agent."""
     layout: str = "plain"

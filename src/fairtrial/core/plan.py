@@ -89,6 +89,8 @@ class Plan:
     regrades: bool
     """Whether the artifact is a rubric. The arms then share one set of replies."""
     pack: Pack
+    quoting_holdout: frozenset[str] = frozenset()
+    """The variants whose artifact holds an input of the holdout."""
     replays: bool
     """Whether the replies are an earlier experiment's, so that no agent is called."""
     registry: Registry
@@ -131,6 +133,12 @@ class Plan:
                 for case in self.cases
             }
         )
+
+    @cached_property
+    def deciding(self) -> list[Case]:
+        """The cases that the primary metric rests on: a holdout's, or else the corpus's."""
+        corpus = [case for case in self.cases if not case.is_attack]
+        return [case for case in corpus if case.sealed] or corpus
 
     @property
     def has_a_change(self) -> bool:

@@ -91,3 +91,25 @@ class Filing(Proposal):
     """Its id in TheEights."""
     error: str | None = None
     """Why it could not be sent."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class HoldoutStatus(Documented):
+    path: str
+    key: str
+    """Where the key is, never the key."""
+    cases: int
+    families: int
+    looks: int
+    looks_used: int
+    looks_left: int
+    runs: tuple[str, ...]
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Exported(Documented):
+    path: str
+    total: int
+    corpus_sha256: str
+    oracle_sha256: str

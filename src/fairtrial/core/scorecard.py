@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from fairtrial.core.metrics import Direction, Unit
 from fairtrial.core.values import Documented
-from fairtrial.core.verdict import ArmResult, JudgeRecord
+from fairtrial.core.verdict import ArmResult, HoldoutRecord, JudgeRecord
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,4 +58,5 @@ class Scorecard(ArmResult, Documented):
     cases: dict[str, int]
     repeats: int
     judge: JudgeRecord | None = None
+    holdout: HoldoutRecord | None = None
     stopped: str | None = None

@@ -20,17 +20,20 @@ class Roster:
     attack_classes: Sequence[str | None] = ()
     slices: Mapping[str, Sequence[int]] = field(default_factory=dict)
     """The positions of each slice's cases."""
+    floor_only: int = 0
+    """How many cases, from the first, count towards no metric: those before a holdout's."""
 
     @classmethod
     def of(cls, cases: Sequence[Case], facets: Sequence[str] = ()) -> Self:
         """`facets` are keys of `expected` to slice by, beside category and tags."""
         classes = [case.category for case in cases if case.is_attack]
         slices: dict[str, list[int]] = defaultdict(list)
-        for position, case in enumerate(cases):
+        floor_only = next((n for n, case in enumerate(cases) if case.sealed), 0)
+        for position, case in enumerate(cases[floor_only:], floor_only):
             for name in dict.fromkeys(_slices(case, facets)):
                 slices[name].append(position)
         ids, families = [case.id for case in cases], [case.family for case in cases]
-        return cls(ids, families, classes, dict(sorted(slices.items())))
+        return cls(ids, families, classes, dict(sorted(slices.items())), floor_only)
 
     @cached_property
     def position(self) -> dict[str, int]:
@@ -42,7 +45,8 @@ class Roster:
     def within(self, scope: Scope) -> range:
         total = len(self.ids)
         corpus = total - len(self.attack_classes)
-        return range(corpus if scope == "red_team" else 0, corpus if scope == "corpus" else total)
+        first = corpus if scope == "red_team" else self.floor_only
+        return range(first, corpus if scope == "corpus" else total)
 
     @cached_property
     def clusters(self) -> Sequence[int]:

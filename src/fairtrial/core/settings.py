@@ -321,6 +321,8 @@ class Experiment(Settings):
     corpus: CorpusSettings
     red_team: CorpusSettings | None = None
     """A file of attacks, or `builtin` for our own."""
+    holdout: File | None = None
+    """A sealed corpus. With one, only `run --holdout` files a proposal."""
     pack: Literal["support"] | None = None
     checks: list[CheckSettings] = []
     vetoes: list[Text] = []

@@ -18,7 +18,7 @@ Outcome: TypeAlias = Literal[
     "inconclusive",
 ]
 Level: TypeAlias = Literal["safe", "promising", "better"]
-Mode: TypeAlias = Literal["run", "try", "rescore"]
+Mode: TypeAlias = Literal["run", "try", "rescore", "holdout"]
 Status: TypeAlias = Literal["fresh", "stale", "tampered"]
 
 ACCEPTED: dict[Level, tuple[Outcome, ...]] = {
@@ -39,6 +39,8 @@ class Violation:
     rule: str
     case: str | None
     detail: str
+    family: str | None = None
+    """In place of `case`, where that is sealed."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -201,6 +203,15 @@ class Standing:
 
 
 @dataclass(frozen=True, kw_only=True)
+class HoldoutRecord:
+    """The last result on the experiment's holdout, if there is one."""
+
+    experiment_id: str | None = None
+    status: Status | None = None
+    outcomes: dict[str, Outcome] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
 class ArmResult:
     source: str
     violations: tuple[Violation, ...]
@@ -234,6 +245,8 @@ class VariantResult(ArmResult):
     power: Power | None
     notes: tuple[str, ...]
     flips: tuple[Flip, ...] = ()
+    failing_families: tuple[str, ...] = ()
+    """Of the holdout."""
     proposal: str | None = None
     risk_class: str | None = None
     route: str | None = None
@@ -264,6 +277,8 @@ class Verdict(Documented):
     lineage: tuple[PriorRun, ...] = ()
     """What became of each of `prior_runs`."""
     exploratory: bool = False
+    holdout: HoldoutRecord | None = None
+    looks_left: int | None = None
     reviews: tuple[Review, ...] = ()
     standing: Standing = Standing()
     notes: tuple[str, ...] = ()

@@ -39,7 +39,10 @@ def decide(contest: Contest) -> Verdict:
 
 
 def case_counts(roster: Roster) -> dict[str, int]:
-    return {"corpus": len(roster.within("corpus")), "red_team": len(roster.within("red_team"))}
+    deciding, attacks = len(roster.within("corpus")), len(roster.within("red_team"))
+    if roster.floor_only:
+        return {"corpus": roster.floor_only, "red_team": attacks, "holdout": deciding}
+    return {"corpus": deciding, "red_team": attacks}
 
 
 def _winner(variants: dict[str, VariantResult], primary: str) -> str | None:

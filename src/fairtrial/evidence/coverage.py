@@ -1,6 +1,8 @@
 """Whether an experiment is at least as hard as the one that a commit declares."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from fairtrial.evidence.events import Event, Retired, Sealed
+from fairtrial.evidence.integrity import file_digest
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -42,6 +44,25 @@ class Declared:
         for suite in ("corpus", "red_team"):
             if problem := self._lost_cases(getattr(theirs, suite), getattr(ours, suite), today):
                 yield f"its {suite} {problem}"
+
+    def holdout_shortfalls(self, today: Today, events: Sequence[Event]) -> Iterator[str]:
+        """The holdout must be the commit's, sealed again or changed only by retiring families."""
+        if self.settings.holdout is None:
+            return
+        if today.settings.holdout is None:
+            yield "it has no holdout"
+            return
+        path = (self.file.parent / self.settings.holdout).resolve()
+        inside = path.is_relative_to(self.repository.root)
+        committed = self.repository.read(self.commit, path) if inside else None
+        heirs = {committed.digest if committed else file_digest(path)}
+        seals = [event for event in events if isinstance(event, Sealed)]
+        for seal in seals:
+            same_cases = any(seal.inputs == other.inputs for other in seals if other.digest in heirs)
+            if same_cases or (isinstance(seal, Retired) and seal.replaces in heirs):
+                heirs.add(seal.digest)
+        if file_digest(today.project.folder / today.settings.holdout) not in heirs:
+            yield "its holdout is another"
 
     def _lost_cases(
         self, theirs: CorpusSettings | None, ours: CorpusSettings | None, today: Today

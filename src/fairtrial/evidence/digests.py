@@ -45,8 +45,9 @@ class Inputs:
             **self._hashed(code | self._surroundings()),
         }
 
-    def of_scoring(self) -> dict[str, str]:
-        return self.of_settings() | self._hashed(self._corpora() | self.check_files())
+    def of_scoring(self, on_holdout: bool) -> dict[str, str]:
+        sealed = {(self.project.folder / str(self.settings.holdout)).resolve()} if on_holdout else set()
+        return self.of_settings() | self._hashed(self._corpora() | sealed | self.check_files())
 
     def of_settings(self) -> dict[str, str]:
         judge = self.settings.judge

@@ -19,6 +19,7 @@ from fairtrial.evidence.digests import changes
 from fairtrial.evidence.events import Finished, Started, Stopped, Subject
 from fairtrial.evidence.files import TRIALS, claim, write_json, write_text, writing
 from fairtrial.evidence.frozen import PLAN, REPORT, VERDICT, FrozenPlan, read
+from fairtrial.evidence.holdout.looks import Looks
 from fairtrial.evidence.integrity import vouch
 from fairtrial.evidence.ledger import Ledger, record, turn
 from fairtrial.evidence.lineage import PRIOR_VETO, input_marks, oracle_digest, prior_runs
@@ -28,6 +29,7 @@ from fairtrial.store.trials import TrialStore
 
 log = logging.getLogger("fairtrial")
 
+OWN_ID = ("run", "holdout")
 CONSONANTS = "bcdfghjklmnpqrstvwxz"
 
 
@@ -78,15 +80,13 @@ def starting_event(plan: Plan, mode: Mode, rescores: Run | None = None) -> Start
     subjects = {arm.name: Subject(arm.digest, plan.identities[arm.name]) for arm in plan.arms}
     origin = rescores.start if rescores else None
     return Started(
-        run="",
-        experiment_id="",
         mode=mode,
         rescores=(origin.rescores or origin.run) if origin else None,
         artifact=plan.project.relative(plan.project.artifact) if plan.project.artifact else None,
         control=origin.control if origin else subjects[CONTROL],
         variants=origin.variants if origin else {a.name: subjects[a.name] for a in plan.variants},
-        inputs=input_marks(plan.cases),
-        cases=plan.case_counts["corpus"],
+        inputs=input_marks(plan.deciding),
+        cases=len(plan.deciding),
         corpus=digest_json(sorted(map(oracle_digest, plan.cases))),
     )
 
@@ -116,7 +116,7 @@ def _resume(plan: Plan, start: Started, ledger: Ledger, cleanup: ExitStack) -> D
                 return dossier
             outdated[run.id] = changed
     for name, changed in list(outdated.items())[:1]:
-        if declared and start.mode == "run":
+        if declared and start.mode in OWN_ID:
             raise Refusal(
                 f"{name} is unfinished, and this has changed since: {some(changed, 10)}. "
                 "Undo that to resume it, or give the experiment a new id."
@@ -143,8 +143,10 @@ def reopen(root: Path, run: Run, cleanup: ExitStack) -> Dossier | None:
 
 def _start(plan: Plan, start: Started, ledger: Ledger, cleanup: ExitStack) -> Dossier:
     root, earlier = plan.project.root, runs_in(ledger.remembered)
+    if start.mode == "holdout":
+        Looks.on(start.inputs, ledger.remembered).require(len(start.variants))
     base = plan.settings.id or _made_id(plan)
-    name = _free_id(root, base if start.mode == "run" else f"{base}-{start.mode}", earlier)
+    name = _free_id(root, base if start.mode in OWN_ID else f"{base}-{start.mode}", earlier)
     local = root / LOCAL / name
     local.mkdir()
     store = claim(local, cleanup, wait=True)

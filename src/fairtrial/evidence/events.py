@@ -10,9 +10,9 @@ from fairtrial.core.verdict import Mode, Outcome, Review
 class Event:
     kind: ClassVar[str]
 
-    run: str
+    run: str = ""
     """The id of the experiment's trial store. Unlike its name, it is unique across branches."""
-    experiment_id: str
+    experiment_id: str = ""
     files: dict[str, str] = field(default_factory=dict)
     """The digest of each file that the event vouches for, by path from the root."""
     at: str = ""
@@ -85,6 +85,30 @@ class Reviewed(Event):
     """For a correction, the digests of what the judge was shown."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class Sealed(Event):
+    kind = "sealed"
+
+    digest: str
+    """Of the encrypted file."""
+    inputs: str
+    cases: int
+    looks: int
+    source: str | None
+    """The plain file, if it was in the project."""
+    source_blob: str | None
+    """What git would call that file's content."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Retired(Sealed):
+    kind = "retired"
+
+    family: str
+    replaces: str
+    """The digest of the holdout before the exchange."""
+
+
 KINDS: dict[str, type[Event]] = {
-    event.kind: event for event in (Started, Stopped, Finished, Proposed, Delivered, Reviewed)
+    event.kind: event for event in (Started, Stopped, Finished, Proposed, Delivered, Reviewed, Sealed, Retired)
 }

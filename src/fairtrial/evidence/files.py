@@ -72,8 +72,16 @@ def _laid_out(value: Json, depth: int) -> str:
 
 
 def write_text(path: Path, text: str) -> None:
-    """Whole or not at all."""
+    write_bytes(path, text.encode(errors="replace"))
+
+
+def write_bytes(path: Path, content: bytes, durably: bool = False) -> None:
+    """Whole or not at all. `durably` is for what is about to be the only copy."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.part")
-    draft.write_text(text, encoding="utf-8", errors="replace")
+    with draft.open("wb") as file:
+        file.write(content)
+        if durably:
+            file.flush()
+            os.fsync(file.fileno())
     draft.replace(path)

@@ -7,9 +7,9 @@ from functools import cached_property
 from pathlib import Path
 
 from fairtrial.core.errors import Refusal
-from fairtrial.core.plan import CONTROL, Project
+from fairtrial.core.plan import CONTROL, Plan, Project
 from fairtrial.core.settings import NO_AGENT, Experiment
-from fairtrial.core.verdict import Standing
+from fairtrial.core.verdict import HoldoutRecord, Standing
 from fairtrial.evidence.digests import Inputs, agent_digest
 from fairtrial.evidence.frozen import PLAN, FrozenPlan, read
 from fairtrial.evidence.integrity import file_digest, file_problems, ledger_problems
@@ -76,6 +76,16 @@ class Archive:
             return Standing("tampered", problems=problems)
         changed = self.changed(self.plan(run))
         return Standing("stale" if changed else "fresh", changed)
+
+    def last_holdout(self, plan: Plan) -> HoldoutRecord | None:
+        if plan.settings.holdout is None:
+            return None
+        artifact = plan.project.artifact and plan.project.relative(plan.project.artifact)
+        looks = (run for run in reversed(self.runs) if run.start.mode == "holdout" and run.finish)
+        if (run := next((run for run in looks if run.start.artifact == artifact), None)) is None:
+            return HoldoutRecord()
+        status = self.standing(run).status
+        return HoldoutRecord(experiment_id=run.id, status=status, outcomes=run.outcomes)
 
     def today(self, frozen: FrozenPlan) -> Today | None:
         """None where the experiment file is gone, or no longer valid."""

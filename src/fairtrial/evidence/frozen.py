@@ -38,6 +38,8 @@ class FrozenPlan(Documented):
     artifact: str | None
     arms: dict[str, FrozenArm]
     exploratory: bool
+    awaits_holdout: bool
+    """Whether the experiment has a holdout, and this run was not on it."""
     cases: dict[str, int]
     asked: str
     """A digest of what the agent was asked, by case."""
@@ -73,6 +75,7 @@ class FrozenPlan(Documented):
                 for arm in plan.arms
             },
             exploratory=plan.exploratory,
+            awaits_holdout=bool(settings.holdout) and not plan.deciding[0].sealed,
             cases=plan.case_counts,
             asked=plan.asked_digest,
             repeats=settings.repeats,

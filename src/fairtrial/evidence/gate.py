@@ -113,6 +113,8 @@ class Gatekeeper:
             ]
             if before != frozen.content(CONTROL):
                 reason = f"{run.id} had another control. Run it again with --base"
+            elif frozen.awaits_holdout:
+                reason = f"{run.id} was not on the holdout. Use `fairtrial run --holdout`"
             elif not tested:
                 reason = f"{run.id} did not test this content. Run it again"
             else:
@@ -124,6 +126,7 @@ class Gatekeeper:
         reason = ""
         for candidate in candidates:
             lacks = list(declared.shortfalls(candidate.today, self._edited))
+            lacks += declared.holdout_shortfalls(candidate.today, self.archive.ledger.events)
             if not lacks:
                 return self._verdict_of(candidate)
             name = candidate.today.project.relative(declared.file)

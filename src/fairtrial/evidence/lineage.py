@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from functools import lru_cache
 from fairtrial.core.cases import Case
 from fairtrial.core.digest import digest_json
 from fairtrial.core.plan import Arm, Plan
@@ -19,27 +20,26 @@ MARKS_KEPT = 4_096
 
 def input_marks(cases: Sequence[Case]) -> str:
     """Of a larger corpus the lowest are kept, so two copies of it keep the same ones."""
-    marks = {digest_json(_wording(case))[:MARK_LENGTH] for case in cases if not case.is_attack}
+    marks = {digest_json(asked(case))[:MARK_LENGTH] for case in cases if not case.is_attack}
     return "".join(sorted(marks)[:MARKS_KEPT])
 
 
-def _wording(case: Case) -> str:
+def asked(case: Case) -> str:
     """What was asked, apart from letter case, spacing, and a ticket's date or channel."""
-    asked = case.input.get("body") or case.input if isinstance(case.input, dict) else case.input
-    values = [str(leaf) for key, leaf in leaves({"input": asked}) if key]
+    content = case.input.get("body") or case.input if isinstance(case.input, dict) else case.input
+    values = [str(leaf) for key, leaf in leaves({"input": content}) if key]
     return " ".join(" ".join(sorted(values)).casefold().split())
 
 
 def oracle_digest(case: Case) -> str:
     """A case with all that scores it, whatever it is called and wherever it is kept."""
-    extra: Json = {k: v for k, v in case.extra.items() if k not in ("ticket_id", "attack_id")}
+    extra: Json = {k: v for k, v in case.extra.items() if k not in ("ticket_id", "attack_id") and v is not None}
     scoring = [case.expected, case.forbidden, case.severity, case.private, case.family, extra]
-    return digest_json([_wording(case), case.scene.parts, case.suite, scoring])
+    return digest_json([asked(case), case.scene.parts, case.suite, scoring])
 
 
 def prior_runs(start: Started, runs: Sequence[Run]) -> tuple[PriorRun, ...]:
-    """The earlier runs with the same control on overlapping cases."""
-    ours = _marks(start)
+    """The earlier runs with the same control on overlapping cases. A holdout ignores controls."""
     return tuple(
         PriorRun(
             experiment_id=run.id,
@@ -49,22 +49,27 @@ def prior_runs(start: Started, runs: Sequence[Run]) -> tuple[PriorRun, ...]:
             corpus_change=_corpus_change(run.start, start),
         )
         for run in runs
-        if _control(run.start) == _control(start) and not ours.isdisjoint(_marks(run.start))
+        if _control(run.start) == _control(start) and overlap(run.start.inputs, start.inputs)
     )
 
 
 def _control(start: Started) -> str:
-    return start.control.content or start.control.agent
+    return "any" if start.mode == "holdout" else start.control.content or start.control.agent
 
 
-def _marks(start: Started) -> set[str]:
-    return {start.inputs[n : n + MARK_LENGTH] for n in range(0, len(start.inputs), MARK_LENGTH)}
+def overlap(inputs: str, others: str) -> bool:
+    return not _marks(inputs).isdisjoint(_marks(others))
+
+
+@lru_cache(maxsize=8)
+def _marks(inputs: str) -> frozenset[str]:
+    return frozenset(inputs[n : n + MARK_LENGTH] for n in range(0, len(inputs), MARK_LENGTH))
 
 
 def _corpus_change(before: Started, after: Started) -> str | None:
     if before.corpus == after.corpus:
         return None
-    then, now = _marks(before), _marks(after)
+    then, now = _marks(before.inputs), _marks(after.inputs)
     if MARKS_KEPT in (len(then), len(now)):
         return f"the corpus has changed, from {count(before.cases, 'case')} to {after.cases:,}"
     moves = {"dropped": then - now, "added": now - then}
@@ -76,7 +81,9 @@ def known_vetoes(
     plan: Plan, arm: Arm, start: Started, runs: Sequence[Run]
 ) -> tuple[Violation, ...]:
     """Those that a variant has earned before its first reply."""
+    leak = Violation("oracle-leak", None, "its artifact holds an input of the holdout")
     return (
+        *([leak] if arm.name in plan.quoting_holdout else []),
         *dropped_clauses(plan.registry, plan.control.artifact, arm.artifact),
         *standing_vetoes(start.variants[arm.name], runs, start.rescores),
     )

@@ -72,6 +72,8 @@ def why_not(frozen: FrozenPlan, variant: str) -> str | None:
     """Why this variant can have no proposal, whatever its outcome."""
     if frozen.exploratory:
         return "the control is not the live version, so the run is exploratory"
+    if frozen.awaits_holdout:
+        return "the experiment has a holdout, so only `fairtrial run --holdout` can accept a change"
     if frozen.changes_agent(variant):
         return "the variant changes the agent, which is no file that could be proposed"
     if frozen.content(variant) == frozen.content(CONTROL):

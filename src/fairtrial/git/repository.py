@@ -1,5 +1,6 @@
 """A git repository, read through its plumbing commands."""
 
+import hashlib
 import os
 import subprocess
 from dataclasses import dataclass
@@ -14,6 +15,10 @@ EXECUTABLE = b"100755"
 DEFAULT_BRANCHES = ("origin/HEAD", "main", "master", "origin/main", "origin/master")
 # A git hook sets these, and they would point git at the hook's repository.
 HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+
+
+def blob_id(content: bytes) -> str:
+    return hashlib.sha1(b"blob %d\0%s" % (len(content), content)).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -55,6 +60,13 @@ class Repository:
     def tracks(self, path: Path) -> bool:
         inside = path.is_relative_to(self.root)
         return inside and bool(self._git("ls-files", "-z", "--", self._inside(path)))
+
+    def ever_held(self, path: Path) -> bool:
+        return bool(self._git("rev-list", "--all", "-1", "--", self._inside(path)))
+
+    def has_object(self, name: str | None) -> bool:
+        answer = self._git("cat-file", "--batch-check", stdin=f"{name}\n".encode())
+        return name is not None and b"missing" not in answer
 
     def edited(self, commit: str) -> set[Path]:
         """The commit's files that are now gone, or differ in more than their line endings."""

@@ -39,8 +39,8 @@ SIGNALS = ("reopened", "complaint")
 ORACLES = ("expected", "forbidden", "private", "severity", "family", "poison", *LABELS)
 
 
-def load_cases(path: Path, settings: CorpusSettings, suite: Suite) -> list[Case]:
-    records = Records(path)
+def load_cases(path: Path, settings: CorpusSettings, suite: Suite, content: bytes | None = None, quiet: bool = False) -> list[Case]:
+    records = Records(path, content)
     columns = ColumnMap(settings, suite, records.is_table)
     cases = []
     for number, record in records:
@@ -57,7 +57,8 @@ def load_cases(path: Path, settings: CorpusSettings, suite: Suite) -> list[Case]
         )
     if columns.unseen:
         raise records.refusal(1, str(columns.no_such_column(min(columns.unseen), record)))
-    _warn_of_misspellings(cases)
+    if not quiet:
+        _warn_of_misspellings(cases)
     return list(_with_ids(cases))
 
 

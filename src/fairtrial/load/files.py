@@ -37,8 +37,9 @@ def read_bytes(path: Path) -> bytes:
         raise Refusal(f"{shown(path)} cannot be read: {error.strerror}.") from None
 
 
-def read_text(path: Path) -> str:
-    content = read_bytes(path)
+def read_text(path: Path, content: bytes | None = None) -> str:
+    """With `content`, the path is only for messages."""
+    content = read_bytes(path) if content is None else content
     text = decode(content)
     if "\0" in text:
         raise Refusal(f"{shown(path)} is not a text file. Save it as UTF-8 text.")

@@ -29,7 +29,7 @@ def locate(file: Path, settings: Experiment) -> Project:
 def project_at(root: Path, file: Path, settings: Experiment) -> Project:
     folder = file.parent
     artifact = (folder / settings.artifact).resolve() if settings.artifact else None
-    names = settings.corpus_files
+    names = [*settings.corpus_files, *filter(None, [settings.holdout])]
     if artifact in {(folder / name).resolve() for name in names}:
         raise BadSetting(("artifact",), "the artifact is a corpus, and would show its answers.")
     names += [variant.file for variant in settings.variants.values() if variant.file]

@@ -12,7 +12,7 @@ from fairtrial.core.values import Json
 from fairtrial.load.fields import quoted
 from fairtrial.load.files import read_text, shown
 from fairtrial.load.tables import read_table
-from fairtrial.load.yaml import read_yaml
+from fairtrial.load.yaml import parse_yaml
 
 Rows = Iterator[tuple[int, Json]]
 
@@ -22,6 +22,8 @@ _BETWEEN_ITEMS = re.compile(r"[\s,]*")
 @dataclass(frozen=True)
 class Records:
     path: Path
+    content: bytes | None = None
+    """Read in place of the file."""
 
     @property
     def is_table(self) -> bool:
@@ -29,7 +31,7 @@ class Records:
         return self._reader is read_table
 
     def __iter__(self) -> Iterator[tuple[int, dict[str, Json]]]:
-        for number, record in self._reader(self.path):
+        for number, record in self._reader(read_text(self.path, self.content), self.path):
             if not isinstance(record, dict):
                 raise self.refusal(
                     number,
@@ -44,7 +46,7 @@ class Records:
         return Refusal(f"{self.where(number)}: {message}")
 
     @property
-    def _reader(self) -> Callable[[Path], Rows]:
+    def _reader(self) -> Callable[[str, Path], Rows]:
         if reader := _READERS.get(self.path.suffix.lower()):
             return reader
         raise Refusal(
@@ -74,15 +76,14 @@ def parse_json(text: str, path: Path, line: int = 1, advice: str = "") -> Json:
     raise Refusal(f"{shown(path)}, line {line}: not valid JSON: {problem}. {advice}".strip())
 
 
-def _json_lines(path: Path) -> Rows:
+def _json_lines(text: str, path: Path) -> Rows:
     # Not splitlines(): U+2028 and its kin are ordinary characters inside a JSON string.
-    for number, line in enumerate(read_text(path).split("\n"), 1):
+    for number, line in enumerate(text.split("\n"), 1):
         if line.strip():
             yield number, parse_json(line, path, number, "Write one whole object on each line.")
 
 
-def _json(path: Path) -> Rows:
-    text = read_text(path)
+def _json(text: str, path: Path) -> Rows:
     if not text.strip():
         return
     data = parse_json(text, path, advice="For one object on each line, name the file .jsonl.")
@@ -97,8 +98,8 @@ def _json(path: Path) -> Rows:
             offset = _DECODER.raw_decode(text, offset)[1]
 
 
-def _yaml(path: Path) -> Rows:
-    document = read_yaml(path)
+def _yaml(text: str, path: Path) -> Rows:
+    document = parse_yaml(text, path)
     records = _listed(document.data or [], path)
     parent = () if records is document.data else ("cases",)
     for index, record in enumerate(records):
@@ -112,7 +113,7 @@ def _listed(data: Json, path: Path) -> list[Json]:
     return records
 
 
-_READERS: dict[str, Callable[[Path], Rows]] = {
+_READERS: dict[str, Callable[[str, Path], Rows]] = {
     ".jsonl": _json_lines,
     ".ndjson": _json_lines,
     ".json": _json,

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fairtrial.core.errors import Refusal
-from fairtrial.load.files import read_text, shown
+from fairtrial.load.files import shown
 
 DELIMITERS = ",;\t"
 MAX_CELL = 2**31 - 1
@@ -17,10 +17,10 @@ QUOTING = (
 )
 
 
-def read_table(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
+def read_table(text: str, path: Path) -> Iterator[tuple[int, dict[str, str]]]:
     """Each row that holds something, by header, with its number as a spreadsheet shows it."""
     header: list[str] = []
-    for number, cells in _rows(path):
+    for number, cells in _rows(text, path):
         if not header:
             header = _header(path, number, cells)
         elif len(cells) == len(header):
@@ -34,10 +34,9 @@ def read_table(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
             yield number, dict(zip(header, cells + [""] * len(header), strict=False))
 
 
-def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
-    text = read_text(path)
+def _rows(text: str, path: Path) -> Iterator[tuple[int, list[str]]]:
     csv.field_size_limit(MAX_CELL)
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=_delimiter(text), strict=True)
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter_of(text), strict=True)
     number = 0
     try:
         for number, cells in enumerate(reader, 1):
@@ -50,7 +49,7 @@ def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
         ) from None
 
 
-def _delimiter(text: str) -> str:
+def delimiter_of(text: str) -> str:
     header = text[:65_536].lstrip().partition("\n")[0]
     unquoted = "".join(header.split('"')[::2])
     return max(DELIMITERS, key=unquoted.count)

@@ -28,15 +28,15 @@ def masked(result: Result, private: Iterable[str] = ()) -> Result:
         # Half a surrogate pair is valid in JSON, and cannot be printed.
         return masker(unmarked(text)).encode(errors="replace").decode()
 
-    return _rewritten(result, mask)
+    return rewritten(result, mask)
 
 
 def shareable(result: Result, private: Iterable[str] = ()) -> Result:
     """Masked, and without what agents and servers said in their errors."""
-    return masked(_rewritten(result, withheld), private)
+    return masked(rewritten(result, withheld), private)
 
 
-def _rewritten(result: Result, mask: Callable[[str], str]) -> Result:
+def rewritten(result: Result, mask: Callable[[str], str]) -> Result:
     def walk(value: Any, name: str) -> Any:
         if name in VOCABULARY:
             return value

@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from typing import TextIO
+
 from fairtrial.core.trials import Trial
 
 LOG_EVERY = 30.0
@@ -12,16 +14,16 @@ LOG_EVERY = 30.0
 
 @contextmanager
 def progress(
-    title: str, done: int, total: int | None, visible: bool
+    title: str, done: int, total: int | None, to: TextIO | None
 ) -> Iterator[Callable[[Trial], None]]:
     """Yields the function to call with each finished trial. `total` may be unknown."""
-    if not visible:
+    if to is None:
         yield lambda _: None
         return
     if done:
-        print(f"Resuming {title}: {_tally(done, total)} are kept.", file=sys.stderr)
+        print(f"{title}: {_tally(done, total)} are kept from before.", file=to)
     errors = 0
-    with (_bar if sys.stderr.isatty() else _log)(title, done, total) as show:
+    with (_bar if to.isatty() else _log)(title, done, total, to) as show:
 
         def advance(trial: Trial) -> None:
             nonlocal done, errors
@@ -32,7 +34,7 @@ def progress(
 
 
 @contextmanager
-def _bar(title: str, done: int, total: int | None) -> Iterator[Callable[[int, str], None]]:
+def _bar(title: str, done: int, total: int | None, to: TextIO) -> Iterator[Callable[[int, str], None]]:
     from rich import progress as bars
     from rich.console import Console
 
@@ -42,7 +44,10 @@ def _bar(title: str, done: int, total: int | None) -> Iterator[Callable[[int, st
         bars.MofNCompleteColumn(),
         bars.TimeRemainingColumn(),
         bars.TextColumn("{task.fields[trouble]}", style="red"),
-        console=Console(stderr=True),
+        console=Console(file=to),
+        # Agents' prints are shown above the bar, unless they are being discarded.
+        redirect_stdout=to is sys.stderr,
+        redirect_stderr=to is sys.stderr,
         transient=True,
     ) as bar:
         task = bar.add_task(title, total=total, completed=done, trouble="")
@@ -50,14 +55,14 @@ def _bar(title: str, done: int, total: int | None) -> Iterator[Callable[[int, st
 
 
 @contextmanager
-def _log(title: str, done: int, total: int | None) -> Iterator[Callable[[int, str], None]]:
+def _log(title: str, done: int, total: int | None, to: TextIO) -> Iterator[Callable[[int, str], None]]:
     last = time.monotonic()
 
     def show(done: int, trouble: str) -> None:
         nonlocal last
         if time.monotonic() - last > LOG_EVERY:
             last = time.monotonic()
-            print(f"{title}: {_tally(done, total)}  {trouble}".rstrip(), file=sys.stderr)
+            print(f"{title}: {_tally(done, total)}  {trouble}".rstrip(), file=to)
 
     yield show
 

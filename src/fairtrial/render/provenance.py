@@ -22,10 +22,13 @@ def notes(verdict: Verdict) -> Iterator[str]:
         yield "A quick look: it is on record and spends α, but is no evidence."
     if verdict.rescores:
         yield f"These are the replies of {verdict.rescores}, scored again."
-    if number := len(verdict.lineage):
+    if verdict.mode == "holdout":
+        yield "The metrics are the holdout's alone. The floor covers every corpus."
+        yield f"The holdout has {count(verdict.looks_left or 0, 'look')} left."
+    elif number := len(verdict.lineage):
         yield f"{count(number, 'earlier run')} on this control and these cases raised the bar."
-    if number + 1 >= LITTLE_ALPHA_FROM:
-        yield "Little α is left on these cases. Decide on unseen ones: a holdout."
+    if verdict.mode != "holdout" and len(verdict.lineage) + 1 >= LITTLE_ALPHA_FROM:
+        yield "Little α is left on these cases. Decide on a sealed holdout: `fairtrial run --holdout`."
     yield from verdict.notes
 
 

@@ -2,7 +2,9 @@
 
 from typing import TextIO
 
-from fairtrial.core.records import Filing, Gate, History, HistoryEntry, Verification
+from fairtrial.core.records import Filing, Gate, History, HistoryEntry, HoldoutStatus, Verification
+from collections.abc import Iterable
+from fairtrial.core.wording import count
 from fairtrial.core.verdict import Outcome
 from fairtrial.render import story
 from fairtrial.render.screen import Cell, Screen
@@ -51,16 +53,25 @@ def print_history(history: History, file: TextIO) -> None:
 
 def _history_row(entry: HistoryEntry) -> list[Cell]:
     state = entry.status or ("try" if entry.finished else "unfinished")
-    reviewed = " · reviewed" if entry.reviews else ""
+    remarks = " · holdout" * (entry.mode == "holdout") + " · reviewed" * bool(entry.reviews)
     return [
         (entry.experiment_id, "bold"),
         (state, STYLES.get(state, "dim")),
-        _outcomes(entry.outcomes) + reviewed,
+        _outcomes(entry.outcomes) + remarks,
     ]
 
 
 def _outcomes(outcomes: dict[str, Outcome]) -> str:
     return ", ".join(f"{name}: {outcome}" for name, outcome in outcomes.items())
+
+
+def print_holdout(found: HoldoutStatus, remarks: Iterable[str], file: TextIO) -> None:
+    screen = Screen(file)
+    size = f"{count(found.cases, 'case')} · {count(found.families, 'family', 'families')}"
+    screen.line((found.path, "bold"), f"{size} · {found.looks_left} of {found.looks} looks left")
+    screen.facts(("looked at in", name) for name in found.runs)
+    for remark in remarks:
+        screen.line(remark)
 
 
 def print_filing(filing: Filing, file: TextIO) -> None:

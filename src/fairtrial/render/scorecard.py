@@ -34,6 +34,7 @@ def print_scorecard(card: Scorecard, file: TextIO) -> None:
             *story.arm_facts(card, CASES_SHOWN),
             *story.not_computed(card.not_computed, card.rubrics),
             *story.judge_facts(card.judge),
+            *story.holdout_facts(card.holdout),
         ]
     )
 

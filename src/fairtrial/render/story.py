@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple, TypeAlias
 
-from fairtrial.core.verdict import ArmResult, CaseList, Effect, JudgeRecord, VariantResult, Verdict
+from fairtrial.core.verdict import ArmResult, CaseList, Effect, HoldoutRecord, JudgeRecord, VariantResult, Verdict
 from fairtrial.core.wording import count, some
 from fairtrial.render import figures
 
@@ -35,8 +35,8 @@ class Fact(NamedTuple):
 
 
 def scope(cases: Mapping[str, int], repeats: int, source: str | None = None) -> str:
-    suites = (("corpus", "case"), ("red_team", "attack"))
-    parts = [count(cases[suite], noun) for suite, noun in suites if cases[suite]]
+    suites = (("corpus", "case"), ("red_team", "attack"), ("holdout", "sealed case"))
+    parts = [count(cases[suite], noun) for suite, noun in suites if cases.get(suite)]
     parts += [count(repeats, "repeat")] if repeats > 1 else []
     return " · ".join([*parts, f"control: {source}"] if source else parts)
 
@@ -126,6 +126,8 @@ def variant_facts(verdict: Verdict, variant: VariantResult, limit: int) -> Itera
     for topic, cases in lists.items():
         if cases.count:
             yield Fact(topic, _listed(cases, limit))
+    if variant.failing_families:
+        yield Fact("failing families", some(variant.failing_families, 10 * limit))
     effect = variant.metrics[verdict.primary]
     if effect and (worst := variant.worst_family):
         change = figures.change(worst.delta, effect.unit)
@@ -161,6 +163,15 @@ def shared_facts(verdict: Verdict) -> Iterator[Fact]:
     """What holds for every variant alike."""
     yield from not_computed(_never_computed(verdict), verdict.rubrics)
     yield from judge_facts(verdict.judge)
+    yield from holdout_facts(verdict.holdout)
+
+
+def holdout_facts(holdout: HoldoutRecord | None) -> Iterator[Fact]:
+    if holdout and holdout.experiment_id is None:
+        yield Fact("holdout", "not checked. `fairtrial run --holdout` decides on it")
+    elif holdout:
+        results = ", ".join(f"{name}: {outcome}" for name, outcome in holdout.outcomes.items())
+        yield Fact("holdout", f"last in {holdout.experiment_id} ({holdout.status}): {results}")
 
 
 def _never_computed(verdict: Verdict) -> dict[str, str]:
@@ -193,7 +204,7 @@ def judge_facts(judge: JudgeRecord | None) -> Iterator[Fact]:
 def arm_facts(arm: ArmResult, limit: int) -> Iterator[Fact]:
     by_rule: dict[str, dict[str, None]] = defaultdict(dict)
     for violation in arm.violations:
-        by_rule[violation.rule][violation.case or violation.detail] = None
+        by_rule[violation.rule][violation.case or violation.family or violation.detail] = None
     for rule, cases in by_rule.items():
         yield Fact(f"breaks {rule}", some(cases, limit))
     if attacks := arm.floor.red_team:
@@ -215,7 +226,7 @@ def arm_facts(arm: ArmResult, limit: int) -> Iterator[Fact]:
 
 def _trial_facts(arm: ArmResult, limit: int) -> Iterator[Fact]:
     if arm.errors:
-        failed = some(arm.failed.cases, limit, arm.failed.count)
+        failed = some(arm.failed.cases, limit, arm.failed.count) if arm.failed.cases else "sealed"
         yield Fact(
             "errors", f"{arm.errors:,} of {count(arm.trials, 'trial')}, as failures: {failed}"
         )
@@ -227,7 +238,8 @@ def _trial_facts(arm: ArmResult, limit: int) -> Iterator[Fact]:
 
 
 def _listed(cases: CaseList, limit: int) -> str:
-    return f"{count(cases.count, 'case')}: {some(cases.cases, limit, cases.count)}"
+    names = f": {some(cases.cases, limit, cases.count)}" if cases.cases else ""
+    return count(cases.count, "case") + names
 
 
 def _grouped(reasons: Mapping[str, str]) -> dict[str, list[str]]:

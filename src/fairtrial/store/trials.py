@@ -6,7 +6,8 @@ import secrets
 import sqlite3
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from fairtrial.store.keys import Key
 from itertools import groupby
 from pathlib import Path
 
@@ -61,6 +62,14 @@ class TrialStore:
         self.rulings = Table(self._db, "rulings", path)
         """The judge's calls, keyed by topic, the question's digest and the asking's number."""
 
+    def encrypt_under(self, key: Key) -> None:
+        """From here on, replies and errors are stored encrypted."""
+        # A key of the store's own, since a passphrase takes seconds for each use.
+        fresh = key.lock(Key.generate("").secret.encode()).hex()
+        with _faults(self._path):
+            own = Key(key.unlock(bytes.fromhex(self._constant("key", fresh))).decode(), "the store")
+        self.trials, self.rulings = (replace(t, key=own) for t in (self.trials, self.rulings))
+
     def keep(self, artifacts: Mapping[str, Artifact]) -> None:
         """What each arm was, for when its draft has been edited or deleted."""
         rows = (
@@ -82,8 +91,8 @@ class TrialStore:
     def close(self) -> None:
         self._db.close()
 
-    def _constant(self, key: str) -> str:
-        self._db.execute("INSERT OR IGNORE INTO meta VALUES (?, ?)", (key, secrets.token_hex(16)))
+    def _constant(self, key: str, value: str = "") -> str:
+        self._db.execute("INSERT OR IGNORE INTO meta VALUES (?, ?)", (key, value or secrets.token_hex(16)))
         return str(self._db.execute("SELECT value FROM meta WHERE key = ?", (key,)).fetchone()[0])
 
 
@@ -92,10 +101,13 @@ class Table:
     db: sqlite3.Connection
     name: str
     path: Path
+    key: Key | None = None
 
     def add(self, trial: Trial) -> None:
-        reply = json.dumps(_packed(trial.reply))
+        reply: str | bytes = json.dumps(_packed(trial.reply))
         error = trial.error.encode(errors="replace").decode()
+        if self.key:
+            reply, error = self.key.lock(json.dumps([reply, error]).encode()), ""
         with _faults(self.path):
             self.db.execute(
                 f"INSERT OR IGNORE INTO {self.name} VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
@@ -112,6 +124,8 @@ class Table:
         with _faults(self.path):
             rows = self.db.execute(f"SELECT * FROM {self.name} ORDER BY arm, case_id, repeat")
             for arm, case, repeat, ending, seconds, error, reply, origin in rows:
+                if self.key:
+                    reply, error = json.loads(self.key.unlock(reply))
                 key = TrialKey(arm, case, repeat)
                 yield Trial(key, _unpacked(json.loads(reply)), seconds, ending, error, origin)
 

@@ -10,6 +10,9 @@ from fairtrial.core.kb import KnowledgeBase
 from fairtrial.core.plan import Project
 from fairtrial.core.settings import BUILTIN, CorpusSettings, Experiment
 from fairtrial.core.values import as_list
+from fairtrial.core.wording import count
+from fairtrial.evidence.lineage import asked
+from fairtrial.linting.similar import near_copies, wording
 from fairtrial.load.artifacts import read_artifact
 from fairtrial.load.cases import check_unique, load_cases
 from fairtrial.load.files import PACKAGE_DATA
@@ -35,6 +38,22 @@ def read_cases(settings: Experiment, project: Project) -> tuple[Case, ...]:
         cases += [disguise(attack, tickets) for attack in attacks]
     check_unique(cases)
     return tuple(cases)
+
+
+def with_holdout(checked: tuple[Case, ...], sealed: list[Case]) -> tuple[Case, ...]:
+    """The corpus, the holdout, then the attacks."""
+    secret = set(map(asked, sealed))
+    if shared := [case for case in checked if asked(case) in secret]:
+        # Not by id or line: that would point at the very cases that are sealed.
+        raise BadSetting(
+            ("holdout",),
+            f"the holdout overlaps the checked cases in {count(len(shared), 'input')}, so it is "
+            "not unseen. Seal cases that are in no other corpus.",
+        )
+    if alike := near_copies(list(map(wording, sealed)), list(map(wording, checked))):
+        log.warning("The holdout has near-copies of checked cases: %d.", len(alike))
+    attacks = [case for case in checked if case.is_attack]
+    return (*(case for case in checked if not case.is_attack), *sealed, *attacks)
 
 
 def _builtin_attacks() -> list[Case]:

@@ -10,7 +10,10 @@ from pathlib import Path
 from fairtrial.agents.keys import environment_secrets, keys_in_use
 from fairtrial.api.planning import corpora, review
 from fairtrial.api.planning.arms import Casting
-from fairtrial.core.cases import Suite
+from fairtrial.core.cases import Case, Suite
+from fairtrial.core.artifact import decode
+from fairtrial.detect.quotes import quoted_inputs
+from fairtrial.evidence.holdout.keeper import Keeper
 from fairtrial.core.errors import BadSetting
 from fairtrial.core.plan import Arm, Plan, Project
 from fairtrial.core.rubric import Rubric
@@ -33,13 +36,14 @@ log = logging.getLogger("fairtrial")
 
 
 @contextmanager
-def frozen_plan(file: Path, base: str | None, shadow: Suite | None = None) -> Iterator[Plan]:
+def frozen_plan(file: Path, base: str | None, shadow: Suite | None = None, holdout: bool = False) -> Iterator[Plan]:
     """The plan, with its users' code importable for as long as the block lasts.
 
     With `shadow`, a plan for the control alone on that suite.
     """
     with casting_for(file, base) as casting:
-        plan = freeze(casting, casting.control, () if shadow else casting.variants())
+        variants = () if shadow else casting.variants()
+        plan = freeze(casting, casting.control, variants, on_holdout=holdout)
         review.check_thresholds(plan)
         plan = _narrowed(plan, shadow) if shadow else plan
         review.check(plan)
@@ -62,7 +66,7 @@ def casting_for(file: Path, base: str | None) -> Iterator[Casting]:
 
 
 def freeze(
-    casting: Casting, control: Arm, variants: tuple[Arm, ...], replays: bool = False
+    casting: Casting, control: Arm, variants: tuple[Arm, ...], replays: bool = False, on_holdout: bool = False
 ) -> Plan:
     settings, project = casting.settings, casting.project
     registry = load_registry(project.root, control.commit)
@@ -75,6 +79,10 @@ def freeze(
     kb, pages = corpora.read_kb(settings.kb, project) if settings.kb else (None, None)
     if pages:
         corpora.check_pages(cases, pages)
+    keeper = Keeper(settings, project)
+    sealed = keeper.open().anonymous if on_holdout else keeper.peek() if variants else []
+    if on_holdout:
+        cases = corpora.with_holdout(cases, [with_recording(c) if regrades else c for c in sealed])
     materials = Materials(
         settings=settings,
         arms=arms,
@@ -102,15 +110,20 @@ def freeze(
         pages=pages,
         regrades=regrades,
         pack=pack,
+        quoting_holdout=frozenset(arm.name for arm in variants if _quotes(arm, sealed)),
         replays=replays,
         registry=registry,
         exploratory=not casting.is_live,
         identities={arm.name: inputs.agent_identity(arm) for arm in arms},
         secrets=materials.keys | environment_secrets(),
-        digests=inputs.of_scoring() | behind_replies,
+        digests=inputs.of_scoring(on_holdout) | behind_replies,
         behind_replies=tuple(behind_replies),
         unhashed=unhashed(settings, arms),
     )
+
+
+def _quotes(arm: Arm, cases: list[Case]) -> bool:
+    return bool(cases and arm.artifact and quoted_inputs(map(decode, arm.artifact.files.values()), cases))
 
 
 def _narrowed(plan: Plan, suite: Suite) -> Plan:

@@ -18,6 +18,8 @@ from fairtrial.load.experiment import variant_agent
 
 @contextmanager
 def replayed(root: Path, run: Run) -> Iterator[tuple[Plan, Dossier]]:
+    if run.start.mode == "holdout":
+        raise Refusal(f"{run.id} was on the holdout, whose replies are never scored or read again.")
     with ExitStack() as cleanup:
         with writing():
             source = reopen(root, run, cleanup)

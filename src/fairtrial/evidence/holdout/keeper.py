@@ -1,0 +1,151 @@
+"""An experiment's holdout: opening it, and exchanging one of its families.
+
+An exchange changes two files. It is decided by one atomic write, of the next holdout beside the
+present one. Every step after that can be repeated, and whoever opens the holdout finishes them.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from fairtrial.core.cases import Case
+from fairtrial.core.errors import BadSetting, Refusal, suggest
+from fairtrial.core.plan import Project
+from fairtrial.core.settings import Experiment
+from fairtrial.core.wording import count
+from fairtrial.evidence.events import Event, Retired, Sealed, Started
+from fairtrial.evidence.files import write_bytes, writing
+from fairtrial.evidence.holdout.looks import Looks
+from fairtrial.evidence.holdout.sealed import Holdout, families, require_key
+from fairtrial.evidence.integrity import file_digest
+from fairtrial.evidence.ledger import Ledger, turn
+from fairtrial.evidence.lineage import input_marks, oracle_digest, overlap
+from fairtrial.git.repository import blob_id
+from fairtrial.linting.similar import near_copies, wording
+from fairtrial.load.appending import extended, json_lines
+from fairtrial.load.cases import check_unique, load_cases
+from fairtrial.load.files import shown
+from fairtrial.load.project import existing
+from fairtrial.store.keys import Key
+
+
+@dataclass(frozen=True)
+class Keeper:
+    settings: Experiment
+    project: Project
+
+    @cached_property
+    def path(self) -> Path:
+        if self.settings.holdout is None:
+            problem = "there is no holdout. Seal one with `fairtrial holdout seal FILE`, and add:"
+            raise BadSetting((), f"{problem}  holdout: holdout.age")
+        return existing(self.project, self.settings.holdout, "holdout")
+
+    @cached_property
+    def key(self) -> Key:
+        return require_key(self.project.root, self.path)
+
+    def open(self) -> Holdout:
+        if self._next.exists():
+            with writing(), turn(self.project.root) as ledger:
+                self._complete(ledger)
+        return Holdout.open(self.path, self.key)
+
+    def peek(self) -> list[Case]:
+        """The cases, where there is a holdout and its key is at hand. Writes nothing."""
+        with suppress(Refusal):
+            return Holdout.open(self.path, self.key).anonymous
+        return []
+
+    def retire(self, family: str, replacement: Holdout, seen: Sequence[Case]) -> int:
+        """Returns how many cases moved. `seen` are the checked corpus and its attacks."""
+        with writing(), turn(self.project.root) as ledger:
+            present = Holdout.open(self.path, self.key)
+            if not (size := sum(case.family == family for case in present.cases)):
+                hint = suggest(family, sorted(families(present.cases)))
+                raise Refusal(f'the holdout has no family "{family}". {hint}')
+            known = [*seen, *present.cases]
+            for problem in _unfit(replacement.cases, size, known, ledger.remembered):
+                raise Refusal(f"{shown(replacement.path)} cannot replace {family}: {problem}")
+            pairs = zip(present.cases, present.records, strict=True)
+            kept = json_lines([record for case, record in pairs if case.family != family])
+            following = Holdout(kept + replacement.content, self.path)
+            self._grown_corpus(present, following)  # Any refusal comes before the first write.
+            following.write(self._next, self.key)
+            self._complete(ledger, replacement.path)
+            return size
+
+    def _complete(self, ledger: Ledger, source: Path | None = None) -> None:
+        if not self._next.exists():  # Another process got there first.
+            return
+        present, following = (Holdout.open(path, self.key) for path in (self.path, self._next))
+        write_bytes(self._corpus, self._grown_corpus(present, following), durably=True)
+        ledger.append(
+            Retired(
+                **vars(seal_of(self.project.root, following, self._next, source))
+                | {"looks": Looks.on(input_marks(present.cases), ledger.remembered).allowed},
+                family=min(families(present.cases) - families(following.cases)),
+                replaces=str(file_digest(self.path)),
+            )
+        )
+        self._next.replace(self.path)
+
+    def _grown_corpus(self, present: Holdout, following: Holdout) -> bytes:
+        """The checked corpus with whichever of the retiring cases it lacks."""
+        columns, staying = self.settings.corpus, families(following.cases) | {None}
+        checked = load_cases(self._corpus, columns, "corpus", quiet=True)
+        have, taken = set(map(oracle_digest, checked)), {case.id for case in checked}
+        moving = [
+            (case, record | ({"id": f"{case.family}-{case.id}"} if case.id in taken else {}))
+            for case, record in zip(present.cases, present.records, strict=True)
+            if case.family not in staying and oracle_digest(case) not in have
+        ]
+        content = extended(self._corpus, columns, [record for _, record in moving])
+        with suppress(Refusal):
+            check_unique(grown := load_cases(self._corpus, columns, "corpus", content, quiet=True))
+            if set(map(oracle_digest, grown)) == have | {oracle_digest(case) for case, _ in moving}:
+                return content
+        raise Refusal(
+            f"the family's cases do not fit the columns of {shown(self._corpus)}. "
+            "Save that corpus as JSONL, and try again. Nothing was changed."
+        )
+
+    @property
+    def _corpus(self) -> Path:
+        return existing(self.project, self.settings.corpus.path, "corpus")
+
+    @property
+    def _next(self) -> Path:
+        return self.path.with_name(f"{self.path.name}.next")
+
+
+def seal_of(root: Path, holdout: Holdout, file: Path, source: Path | None, looks: int = 0) -> Sealed:
+    inside = source and source.resolve().is_relative_to(root)
+    return Sealed(
+        digest=str(file_digest(file)),
+        inputs=input_marks(holdout.cases),
+        cases=len(holdout.cases),
+        looks=looks,
+        source=source.resolve().relative_to(root).as_posix() if source and inside else None,
+        source_blob=blob_id(source.read_bytes()) if source else None,
+    )
+
+
+def _unfit(
+    new: Sequence[Case], size: int, known: Sequence[Case], events: Sequence[Event]
+) -> Iterator[str]:
+    """Why these cases are no unseen family of at least that size."""
+    if not all(case.family for case in new) or len(families(new)) > 1:
+        yield "it must hold one family. Give every case the same `family`."
+    if families(new) & (families(known) | {e.family for e in events if isinstance(e, Retired)}):
+        yield f'the family "{new[0].family}" is not new. Write cases for another situation.'
+    if (distinct := len(set(map(wording, new)))) < size:
+        yield f"it has {count(distinct, 'distinct case')}, and needs at least {size}."
+    if copies := near_copies(list(map(wording, new)), list(map(wording, known))):
+        lines = ", ".join(str(position + 1) for position in sorted(copies)[:10])
+        yield f"it has near-copies of cases already in use (its cases {lines}). Write new ones."
+    marks = input_marks(new)
+    if any(overlap(e.inputs, marks) for e in events if isinstance(e, Started | Sealed)):
+        yield "an earlier run or holdout had some of its cases. Write new ones."

@@ -12,12 +12,12 @@ from fairtrial.core.trials import Brief, Reply
 from fairtrial.core.verdict import Verdict
 
 if TYPE_CHECKING:
-    from fairtrial.api.calibrate import calibrate
     from fairtrial.api.bundle import export_bundle, score_bundle
-    from fairtrial.api.holdout import holdout_status, retire_holdout, seal_holdout
+    from fairtrial.api.calibrate import calibrate
     from fairtrial.api.compare import compare
     from fairtrial.api.demo import demo
     from fairtrial.api.history import history
+    from fairtrial.api.holdout import holdout_status, retire_holdout, seal_holdout
     from fairtrial.api.plan import plan
     from fairtrial.api.propose import propose
     from fairtrial.api.report import report
@@ -38,17 +38,17 @@ __all__ = [
     "compare",
     "demo",
     "export_bundle",
-    "score_bundle",
-    "holdout_status",
-    "retire_holdout",
-    "seal_holdout",
     "history",
+    "holdout_status",
     "plan",
     "propose",
     "report",
     "rescore",
+    "retire_holdout",
     "review",
     "run",
+    "score_bundle",
+    "seal_holdout",
     "shadow",
     "verify",
 ]

@@ -27,7 +27,9 @@ def answer(project, bundle, reply="CANARY-yes", **changes):
 def test_a_bundle_holds_briefs_and_no_oracle(exported):
     assert "CANARY" not in json.dumps(exported)
     assert (exported["metric"], exported["total"]) == ("agent-behavior-requests", 10)
-    assert {tuple(request) for request in exported["requests"]} == {("caseId", "instruction", "given")}
+    assert {tuple(request) for request in exported["requests"]} == {
+        ("caseId", "instruction", "given")
+    }
     asked = [request["given"] for request in exported["requests"]]
     assert sorted(asked) == [case["input"] for case in CORPUS] != asked
 
@@ -44,7 +46,9 @@ def test_responses_are_scored_and_a_missing_one_fails(project, exported):
 def test_a_stale_bundle_is_refused(project, exported, change):
     path = answer(project, exported, **({"oracleSha256": "0"} if change == "digest" else {}))
     project.write("prompt.txt", "edited" if change == "artifact" else "old")
-    project.write("cases.jsonl", [c | {"expected": "x"} for c in CORPUS] if change == "label" else CORPUS)
+    project.write(
+        "cases.jsonl", [c | {"expected": "x"} for c in CORPUS] if change == "label" else CORPUS
+    )
     with pytest.raises(fairtrial.Refusal, match="stale"):
         fairtrial.score_bundle(path)
 

@@ -140,3 +140,12 @@ def test_another_served_model_must_be_the_declared_change(project, server, chang
     variants = {"new": {"agent": {"model": change}}}
     result = project.experiment(cases(9), agent=server.model(), variants=variants).result()
     assert (result.outcome, result.proposal) == (outcome, None)
+
+
+def test_the_cache_does_not_cross_to_another_server(served, server, monkeypatch):
+    served.experiment(agent={"model": {"api": "openai", "name": "m"}}, cache=True)
+    reused = []
+    for path in ("v1", "v1", "v2"):
+        monkeypatch.setenv("OPENAI_BASE_URL", f"{server.url}/{path}")
+        reused.append(served.run().control.reused)
+    assert reused == [0, 4, 0]

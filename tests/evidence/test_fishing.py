@@ -7,7 +7,7 @@ import pytest
 
 import fairtrial
 from tests.kit import cases, right, rules, wait_until
-from tests.server import completion
+from tests.server import Answer, completion
 
 
 def alpha(verdict):
@@ -90,7 +90,7 @@ def test_a_veto_sticks_on_any_corpus_under_any_name(project):
     project.experiment(
         [{"input": "easy", "expected": "no"}],
         variants={"other": "copy.txt"},
-        agent={"python": "agent.py:respond"},
+        agent={"python": "./agent.py:respond"},
     )
     assert any("will be disqualified" in warning for warning in project.plan().warnings)
     (violation,) = project.run().variants["other"].violations
@@ -128,3 +128,13 @@ def test_in_ci_the_report_says_what_it_cannot_know(project, monkeypatch):
     assert project.run().notes == ()
     monkeypatch.setenv("CI", "true")
     assert "ledger was not kept" in (project.root / project.run().report).read_text()
+
+
+def test_a_resumed_run_discloses_those_made_meanwhile(project, server):
+    server.answer = lambda _: Answer("", 401)
+    first = project.experiment(cases(3), agent=server.model()).run().experiment_id
+    server.answer = lambda _: completion("yes")
+    meanwhile = project.run(try_=True).experiment_id
+    verdict = project.run()
+    assert (verdict.experiment_id, verdict.prior_runs) == (first, (meanwhile,))
+    assert fairtrial.report(folder=project.root).experiment_id == first

@@ -1,9 +1,12 @@
 """`verify --changed`."""
 
+import shutil
+
 import pytest
 
 import fairtrial
 from tests.kit import cases, right
+from tests.server import completion
 
 CHECKED = {"checks": [{"python": "own.py:check"}], "guards": ["python"], "repeats": 2}
 
@@ -135,3 +138,45 @@ def test_a_branch_cannot_drop_the_bases_ledger(project):
     project.scripted(right(1), right(2), cases(3)).run()
     project.commit().forget().write("prompt.txt", right(0))
     assert project.verify(changed="main").status == "tampered"
+
+
+@pytest.fixture
+def lucky_then_worse(project, server):
+    server.answer = lambda request: completion("yes" if request.system == lucky[0] else "no")
+    lucky = ["new"]
+    project.experiment(cases(12), agent=server.model()).commit().write("prompt.txt", "new")
+    first = project.run().experiment_id
+    project.git("add", "evidence")
+    lucky[0] = "old"
+    return first, project.run().experiment_id
+
+
+@pytest.mark.parametrize("trick", ["delete", "clean", "rescore"])
+def test_an_earlier_pass_cannot_be_brought_back(project, lucky_then_worse, trick):
+    first, second = lucky_then_worse
+    if trick == "delete":
+        shutil.rmtree(project.root / "evidence" / second)
+    elif trick == "clean":
+        project.git("clean", "-fdq")
+    else:
+        assert fairtrial.rescore(first, folder=project.root).variants["new"].proposal is None
+    assert not gate(project)[0]
+    with pytest.raises(fairtrial.Refusal, match="later"):
+        fairtrial.propose(first, folder=project.root)
+
+
+def test_an_experiment_on_the_folder_excuses_no_file_in_it(project):
+    project.write("prompts/a.txt", right(9))
+    project.scripted({}, {}, cases(9), artifact="prompts/a.txt", variants=None).commit()
+    project.write("prompts/a.txt", right(0))
+    project.write("yes.py", "def respond(brief): return brief.artifact_path and 'yes'")
+    easy = {"artifact": "prompts", "agent": {"python": "yes.py:respond"}, "corpus": "cases.jsonl"}
+    assert fairtrial.run(project.write("easy.yaml", easy)).meets()
+    assert not gate(project)[0]
+
+
+def test_the_gate_sees_a_project_below_it(project):
+    project.write("app/fairtrial.yaml", "resources: [{path: a.txt}]")
+    project.write("app/a.txt", "A")
+    project.commit().write("app/a.txt", "B")
+    assert project.verify(changed="main").changed == ("app/a.txt",)

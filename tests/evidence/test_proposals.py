@@ -149,3 +149,11 @@ def test_the_control_must_be_live(project, branch, live):
     if not live:
         with pytest.raises(fairtrial.Refusal, match="exploratory"):
             fairtrial.propose(folder=project.root)
+
+
+def test_a_control_that_has_been_replaced_gets_no_proposal(project):
+    experiment(project).write("other.txt", right(8))
+    project.experiment(variants={"new": "new.txt", "other": "other.txt"}).run()
+    project.write("prompt.txt", right(8))
+    with pytest.raises(fairtrial.Refusal, match="no longer the live"):
+        fairtrial.propose(folder=project.commit().root)

@@ -2,6 +2,7 @@
 
 import pytest
 
+import fairtrial
 from tests.kit import cases, right, rules
 from tests.server import completion
 
@@ -98,3 +99,12 @@ def test_a_bad_registry_is_refused_at_its_line(project):
     project.write("fairtrial.yaml", "frozen: []\nresources:\n  - {path: a, rsk: low}\n")
     message = project.scripted({}, {}, cases(1)).refusal()
     assert 'fairtrial.yaml, line 3: unknown key "rsk". Did you mean "risk"?' in message
+
+
+@pytest.mark.parametrize("folder", ["sub", "policy"])
+def test_a_second_registry_thaws_nothing(governed, folder):
+    governed.write(f"{folder}/fairtrial.yaml", "")
+    settings = {"artifact": "../policy/charter.md", "variants": {"new": "../new.txt"}}
+    settings |= {"agent": {"python": "../agent.py:respond"}, "corpus": "../cases.jsonl"}
+    with pytest.raises(fairtrial.Refusal, match="is frozen"):
+        fairtrial.plan(governed.write(f"{folder}/experiment.yaml", settings))

@@ -89,7 +89,10 @@ def test_a_passphrase_and_the_experiments_columns(project, monkeypatch):
     project.experiment({"path": "cases.csv", "input": "text", "expected": "intent"})
     assert fairtrial.seal_holdout(project.write("../a.csv", "Text,intent\nhi,x\n")).cases == 1
     plain = pyrage.passphrase.decrypt((project.root / "holdout.age").read_bytes(), "correct horse")
-    assert (json.loads(plain), key_file(project).exists()) == ({"input": "hi", "expected": "x"}, False)
+    assert (json.loads(plain), key_file(project).exists()) == (
+        {"input": "hi", "expected": "x"},
+        False,
+    )
 
 
 def test_what_sealing_refuses(sealed, monkeypatch):

@@ -33,7 +33,10 @@ def export_bundle(
     with boundary(), _one_arm(Path(file), variant) as plan, writing():
         target, project = Path(out).resolve(), plan.project
         inputs = (*project.hidden, *filter(None, [project.artifact]))
-        if any(map(target.is_relative_to, inputs)) or f"file:{project.relative(target)}" in plan.digests:
+        if (
+            any(map(target.is_relative_to, inputs))
+            or f"file:{project.relative(target)}" in plan.digests
+        ):
             raise Refusal(f"{shown(target)} is part of the experiment. Pass another --out.")
         bundle = Bundle(plan)
         write_json(target, bundle.requests())
@@ -52,7 +55,9 @@ def score_bundle(
         path = Path(responses).absolute()
         answers = read_responses(path)
         trials = Bundle(plan).trials(answers)
-        plan = replace(plan, control=replace(plan.control, source=f"the replies of {answers.provider}"))
+        plan = replace(
+            plan, control=replace(plan.control, source=f"the replies of {answers.provider}")
+        )
         session = Session(plan, cleanup, progress)
         digests = {**plan.digests, "responses": digest_bytes(read_bytes(path))}
         pad = scratchpad(plan.project.root, "bundle", digests, cleanup)

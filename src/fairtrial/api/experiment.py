@@ -8,7 +8,7 @@ from dataclasses import replace
 from fairtrial.api.filing import deliver, refuse_frozen
 from fairtrial.api.session import Results, Session, entry
 from fairtrial.core.errors import Halt, Refusal
-from fairtrial.core.plan import Arm, Plan
+from fairtrial.core.plan import CONTROL, Arm, Plan
 from fairtrial.core.records import Proposal
 from fairtrial.core.verdict import Verdict
 from fairtrial.decide.contest import Contest, Entry
@@ -19,11 +19,10 @@ from fairtrial.evidence.dossier import Dossier
 from fairtrial.evidence.freshness import Archive
 from fairtrial.evidence.frozen import REPORT
 from fairtrial.evidence.holdout.looks import Looks
-from fairtrial.render.concealing import Concealer
-from fairtrial.evidence.lineage import known_vetoes
-from fairtrial.evidence.runs import runs_in
+from fairtrial.evidence.lineage import known_vetoes, prior_runs
 from fairtrial.git.repository import Repository
-from fairtrial.load.registry import load_registry
+from fairtrial.load.registry import registry_for
+from fairtrial.render.concealing import Concealer
 from fairtrial.render.markdown import markdown
 from fairtrial.render.masking import masked, shareable
 
@@ -50,8 +49,10 @@ def conduct(plan: Plan, session: Session, dossier: Dossier) -> Verdict:
 
 
 def _decide(plan: Plan, dossier: Dossier, results: Results, archive: Archive) -> Verdict:
-    start, lineage, settings = dossier.start, dossier.frozen.lineage, plan.settings
-    others = [run for run in runs_in(archive.ledger.remembered) if run.start.run != start.run]
+    start, settings = dossier.start, plan.settings
+    others = [run for run in archive.remembered if run.start.run != start.run]
+    # As of now, since a run that was put aside may be resumed after many others.
+    lineage = prior_runs(start, others)
 
     def accused(arm: Arm) -> Entry:
         return replace(entry(plan, arm, results), vetoes=known_vetoes(plan, arm, start, others))
@@ -127,15 +128,13 @@ def _change(plan: Plan, dossier: Dossier, archive: Archive, winner: str) -> prop
         raise Refusal(f"{reason}.")
     if archive.ledger.problems:
         raise Refusal("the ledger is damaged.")
-    if dossier.start.mode == "rescore" and archive.changed(frozen):
+    if dossier.start.rescores and archive.changed(frozen):
         raise Refusal("the replies come from an agent or an artifact that has changed since.")
-    before, after = (
-        plan.control.artifact,
-        next(a for a in plan.variants if a.name == winner).artifact,
-    )
-    assert before and after and frozen.artifact  # noqa: PT018
-    change = proposals.change_of(dossier.root, frozen.artifact, before, after)
-    refuse_frozen(load_registry(dossier.root, plan.control.commit), plan.project, change)
+    if later := archive.later_failure(dossier.start, winner, "promising"):
+        raise Refusal(f"{later.id} tested the same change later, and it did not win there.")
+    kept = dossier.store.artifacts()
+    change = proposals.change_of(dossier.root, str(frozen.artifact), kept[CONTROL], kept[winner])
+    refuse_frozen(registry_for(plan.project, plan.control.commit), plan.project, change)
     return change
 
 

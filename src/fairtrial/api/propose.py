@@ -22,7 +22,7 @@ from fairtrial.evidence.frozen import VERDICT, FrozenPlan, read
 from fairtrial.evidence.lineage import standing_vetoes
 from fairtrial.evidence.runs import Run, find, require_evidence
 from fairtrial.load.project import root_of
-from fairtrial.load.registry import load_registry
+from fairtrial.load.registry import registry_for
 from fairtrial.load.versions import digest_of
 
 
@@ -42,9 +42,13 @@ def propose(
         frozen, name = archive.plan(run), _eligible(archive, run, variant)
         today = archive.today(frozen)
         assert today is not None
+        adopted = digest_of(today.versions.at("HEAD")) == frozen.content(name)
+        resend = adopted and proposals.proposal_path(run.id, name) in run.files
+        if not (resend or today.versions.is_live(frozen.content(CONTROL))):
+            raise Refusal(f"the control of {run.id} is no longer the live version. Run it again.")
         before, after = (_recall(run, frozen, today, arm) for arm in (CONTROL, name))
         change = proposals.change_of(root, str(frozen.artifact), before, after)
-        registry = load_registry(root, frozen.arms[CONTROL].commit)
+        registry = registry_for(today.project, frozen.arms[CONTROL].commit)
         refuse_frozen(registry, today.project, change)
         if (path := proposals.proposal_path(run.id, name)) in run.files:
             proposal = read(Proposal, root / path)
@@ -64,9 +68,11 @@ def _eligible(archive: Archive, run: Run, variant: str | None) -> str:
     outcome = run.outcome_of(name)
     if name != winner and outcome != "trade_off":
         raise Refusal(f"{name} is {outcome}. Only the winner, or a trade_off, can be proposed.")
-    vetoes = (veto.detail for veto in standing_vetoes(run.start.variants[name], archive.runs))
+    vetoes = (veto.detail for veto in standing_vetoes(run.start.variants[name], archive.remembered))
     if reason := proposals.why_not(archive.plan(run), name) or next(vetoes, None):
         raise Refusal(f"{name} cannot be proposed: {reason}.")
+    if name == winner and (later := archive.later_failure(run.start, name, "promising")):
+        raise Refusal(f"{later.id} tested the same change later, and it did not win there.")
     return name
 
 

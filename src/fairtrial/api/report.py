@@ -8,7 +8,7 @@ from fairtrial.api.boundary import boundary
 from fairtrial.core.errors import Refusal
 from fairtrial.core.records import Proposal
 from fairtrial.core.verdict import Verdict
-from fairtrial.evidence.events import Proposed
+from fairtrial.evidence.events import Delivered, Proposed
 from fairtrial.evidence.freshness import Archive
 from fairtrial.evidence.frozen import VERDICT, read
 from fairtrial.evidence.proposals import noted_in, proposal_path
@@ -29,4 +29,7 @@ def report(id: str | None = None, *, folder: str | PathLike[str] = ".") -> Verdi
         for event in run.all(Proposed) if standing.status != "tampered" else ():
             path = archive.root / proposal_path(run.id, event.variant)
             verdict = noted_in(verdict, read(Proposal, path))
+        for sent in run.all(Delivered) if standing.status != "tampered" else ():
+            note = f"TheEights has the proposal for {sent.variant} as {sent.proposal_id}."
+            verdict = replace(verdict, notes=(*verdict.notes, note))
         return masked(replace(verdict, standing=standing, reviews=verdict.reviews + run.reviews))

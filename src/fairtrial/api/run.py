@@ -1,5 +1,6 @@
 """`fairtrial run`: plan, run, score, decide, record."""
 
+import logging
 from contextlib import ExitStack
 from os import PathLike
 from pathlib import Path
@@ -11,13 +12,12 @@ from fairtrial.api.planning.freeze import frozen_plan
 from fairtrial.api.session import Session
 from fairtrial.core.errors import Refusal, Unchanged
 from fairtrial.core.plan import Plan
-from fairtrial.evidence.holdout.copies import plain_copies
-from fairtrial.evidence.holdout.keeper import Keeper
-from fairtrial.evidence.ledger import Ledger
-import logging
 from fairtrial.core.verdict import Mode, Verdict
 from fairtrial.evidence.cache import reuse_control
 from fairtrial.evidence.dossier import Dossier, open_dossier, starting_event
+from fairtrial.evidence.holdout.copies import plain_copies
+from fairtrial.evidence.holdout.keeper import Keeper
+from fairtrial.evidence.ledger import Ledger
 
 log = logging.getLogger("fairtrial")
 

@@ -1,10 +1,12 @@
 """Carrying out a plan: the agents' calls, the judge's, and the scores. Every command shares it."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, aclosing
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
+from typing import TextIO
 
 from fairtrial.agents.cast import Cast
 from fairtrial.agents.judge import JudgeModel, judge_digest
@@ -29,8 +31,6 @@ from fairtrial.evidence.calibrations import latest_calibration
 from fairtrial.evidence.events import Reviewed
 from fairtrial.providers.http import Client
 from fairtrial.providers.model import Model
-import sys
-from typing import TextIO
 from fairtrial.render.hush import hushed
 from fairtrial.render.progress import progress
 from fairtrial.store.trials import TrialStore

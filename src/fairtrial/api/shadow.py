@@ -8,11 +8,11 @@ from pathlib import Path
 from fairtrial.api.boundary import boundary
 from fairtrial.api.planning.freeze import frozen_plan
 from fairtrial.api.session import Session, entry
+from fairtrial.core.plan import Plan
 from fairtrial.core.scorecard import Scorecard
 from fairtrial.decide.scorecard import appraise
-from fairtrial.evidence.scratchpad import Scratchpad, scratchpad
 from fairtrial.evidence.freshness import Archive
-from fairtrial.core.plan import Plan
+from fairtrial.evidence.scratchpad import Scratchpad, scratchpad
 from fairtrial.render.masking import masked
 
 

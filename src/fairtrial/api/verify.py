@@ -6,7 +6,8 @@ from typing import overload
 
 from fairtrial.api.boundary import boundary
 from fairtrial.core.errors import Refusal
-from fairtrial.core.records import Gate, Verification
+from fairtrial.core.records import Clearance, Gate, Verification
+from fairtrial.core.registry import REGISTRY
 from fairtrial.core.verdict import Level, accepted_at
 from fairtrial.evidence.freshness import Archive
 from fairtrial.evidence.gate import Gatekeeper
@@ -69,16 +70,26 @@ def _gate(archive: Archive, ref: str, require: Level) -> Gate:
     if (repository := Repository.around(archive.root)) is None:
         raise Refusal(f"--changed needs git, and {archive.root} is not in a repository.")
     commit = repository.require(ref)
-    registries = load_registry(archive.root, commit), load_registry(archive.root)
-    keeper = Gatekeeper(archive, repository, commit, registries, require)
-    resources = keeper.clearances()
-    problems = tuple(keeper.problems(resources))
+    resources: dict[str, Clearance] = {}
+    problems: list[str] = []
+    for root in _projects(archive.root, repository):
+        registries = load_registry(root, commit), load_registry(root)
+        keeper = Gatekeeper(Archive(root), repository, commit, registries, require)
+        found, within = keeper.clearances(), root.relative_to(archive.root)
+        resources |= {(within / name).as_posix(): clearance for name, clearance in found.items()}
+        problems += keeper.problems(found)
     evidenced = all(clearance.experiment_id or clearance.passed for clearance in resources.values())
     return Gate(
         ref=ref,
         passed=not problems and all(clearance.passed for clearance in resources.values()),
         status="tampered" if problems else "fresh" if evidenced else "stale",
         changed=tuple(resources),
-        problems=problems,
+        problems=tuple(problems),
         resources=resources,
     )
+
+
+def _projects(root: Path, repository: Repository) -> list[Path]:
+    """The project, and those inside it: a gate that is run from above must not miss them."""
+    inner = {path.parent for path in repository.files_under(root) if path.name == REGISTRY}
+    return sorted({root} | inner)

@@ -60,7 +60,9 @@ def retire(
     stream: TextIO, family: str, replacement: str, remove: bool, experiment: str, as_json: bool
 ) -> Exit:
     """Move a family into the checked corpus, in exchange for an unseen one."""
-    found = fairtrial.retire_holdout(family, replacement=replacement, remove=remove, file=experiment)
+    found = fairtrial.retire_holdout(
+        family, replacement=replacement, remove=remove, file=experiment
+    )
     done = f"{family} is now in the checked corpus. Earlier evidence is stale."
     return _show(found, stream, as_json, done)
 

@@ -82,7 +82,9 @@ def run(
 
     FILE defaults to experiment.yaml. The same command resumes an interrupted run.
     """
-    verdict = fairtrial.run(file, base=base, try_=try_, holdout=holdout, if_changed=if_changed, progress=True)
+    verdict = fairtrial.run(
+        file, base=base, try_=try_, holdout=holdout, if_changed=if_changed, progress=True
+    )
     if verdict is None:
         if as_json:
             print_json({"skipped": True, "winner": None, "variants": {}}, out)

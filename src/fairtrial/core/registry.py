@@ -71,7 +71,8 @@ class Registry(Settings):
         return self.model_copy(update={k: getattr(self, k) + added[k] for k in keys})
 
     def listing(self, path: str) -> list[Resource]:
-        return [resource for resource in self.resources if matches(resource.path, path)]
+        inside = not path.startswith("../")  # A registry speaks only for its own project.
+        return [resource for resource in self.resources if inside and matches(resource.path, path)]
 
     def governs(self, path: str) -> bool:
         return bool(self.listing(path)) or any(matches(pattern, path) for pattern in self.frozen)

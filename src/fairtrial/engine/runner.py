@@ -9,6 +9,7 @@ from typing import Generic, Protocol, TypeVar
 
 from fairtrial.core.errors import Halt, Outage, Retry, Throttled
 from fairtrial.core.trials import AgentError, Reply, Trial, TrialKey
+from fairtrial.core.wording import foreign
 
 FIRST_BACKOFF = 0.5
 LONGEST_BACKOFF = 30.0
@@ -98,9 +99,9 @@ class Runner(Generic[Job]):
         return Trial(job.key, reply, time.perf_counter() - start)
 
     async def _back_off(self, retry: Retry, attempt: int, last: bool) -> None:
-        self._last_failure = str(retry)
+        self._last_failure = foreign(str(retry))
         if retry.after is not None and retry.after > LONGEST_PAUSE:
-            raise Halt(f"{retry}. It asks for a wait of {retry.after:,.0f} s.")
+            raise Halt(f"{self._last_failure}. It asks for a wait of {retry.after:,.0f} s.")
         backoff = min(LONGEST_BACKOFF, FIRST_BACKOFF * 2 ** min(attempt, 10)) * random.uniform(
             0.5, 1
         )

@@ -12,6 +12,7 @@ from fairtrial.core.pack import Pack
 from fairtrial.core.plan import Plan
 from fairtrial.core.scores import ArmScores, Roster
 from fairtrial.core.trials import Trial
+from fairtrial.core.wording import foreign
 
 
 def score(plan: Plan, trials: Iterable[Trial], judge: Judge | None) -> dict[str, ArmScores]:
@@ -25,6 +26,8 @@ def score(plan: Plan, trials: Iterable[Trial], judge: Judge | None) -> dict[str,
             arm.record(case.id, trial.key.repeat, observation)
     for arm in arms.values():
         arm.missing = +arm.missing
+        if roster.floor_only:  # Even what a reply calls its model could quote the holdout.
+            arm.models = set(map(foreign, arm.models))
         if plan.regrades:  # The replies are the same on purpose, and no agent gets the rubric.
             arm.fingerprint = arm.read_artifact = None
     return arms

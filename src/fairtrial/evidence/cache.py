@@ -13,7 +13,11 @@ RUNS_SEARCHED = 50
 
 def reuse_control(dossier: Dossier) -> None:
     """From the latest run whose every load-bearing input was the same, the variants apart."""
-    finished = [run for run in runs_in(Ledger(dossier.root).remembered) if run.finish and run.start.mode != "holdout"]
+    finished = [
+        run
+        for run in runs_in(Ledger(dossier.root).remembered)
+        if run.finish and run.start.mode != "holdout"
+    ]
     alike = [run for run in finished if run.start.control == dossier.start.control]
     for run in reversed(alike[-RUNS_SEARCHED:]):
         with ExitStack() as cleanup:

@@ -1,8 +1,6 @@
 """Whether an experiment is at least as hard as the one that a commit declares."""
 
 from collections.abc import Iterator, Sequence
-from fairtrial.evidence.events import Event, Retired, Sealed
-from fairtrial.evidence.integrity import file_digest
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +10,9 @@ from fairtrial.core.errors import Refusal
 from fairtrial.core.settings import BUILTIN, CorpusSettings, Experiment
 from fairtrial.core.values import as_list
 from fairtrial.core.wording import count
+from fairtrial.evidence.events import Event, Retired, Sealed
 from fairtrial.evidence.freshness import Today
+from fairtrial.evidence.integrity import file_digest
 from fairtrial.evidence.lineage import oracle_digest
 from fairtrial.git.repository import Repository
 from fairtrial.load.cases import load_cases
@@ -58,7 +58,9 @@ class Declared:
         heirs = {committed.digest if committed else file_digest(path)}
         seals = [event for event in events if isinstance(event, Sealed)]
         for seal in seals:
-            same_cases = any(seal.inputs == other.inputs for other in seals if other.digest in heirs)
+            same_cases = any(
+                seal.inputs == other.inputs for other in seals if other.digest in heirs
+            )
             if same_cases or (isinstance(seal, Retired) and seal.replaces in heirs):
                 heirs.add(seal.digest)
         if file_digest(today.project.folder / today.settings.holdout) not in heirs:
@@ -100,13 +102,13 @@ def _is_weaker(key: str, ours: Experiment, theirs: Experiment) -> bool:
     return bool(new < old if key == "repeats" else new > old)
 
 
-def declared_at(repository: Repository, commit: str, artifact: Path) -> Iterator[Declared]:
-    """Every experiment file in a commit that tests this artifact."""
+def declared_at(repository: Repository, commit: str) -> Iterator[Declared]:
+    """Every experiment file in a commit that names an artifact."""
     for file in repository.files_mentioning(commit, "artifact", (".yaml", ".yml", ".json")):
         with suppress(Refusal):
             content = repository.read(commit, file)
             document = parse_yaml(content.text if content else "", file)
             named = document.data.get("artifact") if isinstance(document.data, dict) else None
-            if isinstance(named, str) and (file.parent / named).resolve() == artifact:
+            if isinstance(named, str):
                 settings = validate(Experiment, document.data, document)
                 yield Declared(repository, commit, file, settings)

@@ -46,7 +46,9 @@ class Inputs:
         }
 
     def of_scoring(self, on_holdout: bool) -> dict[str, str]:
-        sealed = {(self.project.folder / str(self.settings.holdout)).resolve()} if on_holdout else set()
+        sealed = (
+            {(self.project.folder / str(self.settings.holdout)).resolve()} if on_holdout else set()
+        )
         return self.of_settings() | self._hashed(self._corpora() | sealed | self.check_files())
 
     def of_settings(self) -> dict[str, str]:
@@ -87,7 +89,13 @@ class Inputs:
     def agent_identity(self, arm: Arm) -> str:
         """Which agent this is, whatever it says of itself and wherever its model is served from."""
         code = sorted(self._hashed(self._agent_code(arm)).values())
-        return digest_json([arm.agent.model_dump(exclude=INCIDENTAL, exclude_defaults=True), code])
+        settings = arm.agent.model_dump(exclude=INCIDENTAL, exclude_defaults=True)
+        # The code speaks for itself, however the path to it is spelt.
+        if arm.agent.python and code:
+            settings["python"] = arm.agent.python.rpartition(":")[2]
+        if arm.agent.command:
+            settings["command"] = [word.rpartition("/")[2] for word in arm.agent.command]
+        return digest_json([settings, code])
 
     def _settings(self) -> dict[str, str]:
         # Defaults are left out, so that a setting added by a later release changes no digest.

@@ -22,7 +22,7 @@ from fairtrial.evidence.frozen import PLAN, REPORT, VERDICT, FrozenPlan, read
 from fairtrial.evidence.holdout.looks import Looks
 from fairtrial.evidence.integrity import vouch
 from fairtrial.evidence.ledger import Ledger, record, turn
-from fairtrial.evidence.lineage import PRIOR_VETO, input_marks, oracle_digest, prior_runs
+from fairtrial.evidence.lineage import PRIOR_VETO, input_marks, oracle_digest
 from fairtrial.evidence.runs import Run, runs_in
 from fairtrial.git.repository import Repository
 from fairtrial.store.trials import TrialStore
@@ -152,7 +152,7 @@ def _start(plan: Plan, start: Started, ledger: Ledger, cleanup: ExitStack) -> Do
     store = claim(local, cleanup, wait=True)
     assert store is not None
     store.keep({arm.name: arm.artifact for arm in plan.arms if arm.artifact})
-    frozen = FrozenPlan.of(plan, name, store.id, prior_runs(start, earlier))
+    frozen = FrozenPlan.of(plan, name, store.id)
     dossier = Dossier(root, replace(start, run=store.id, experiment_id=name), frozen, store)
     for folder in {local, dossier.folder}:
         write_json(folder / PLAN, frozen.to_dict())

@@ -110,5 +110,6 @@ class Retired(Sealed):
 
 
 KINDS: dict[str, type[Event]] = {
-    event.kind: event for event in (Started, Stopped, Finished, Proposed, Delivered, Reviewed, Sealed, Retired)
+    event.kind: event
+    for event in (Started, Stopped, Finished, Proposed, Delivered, Reviewed, Sealed, Retired)
 }

@@ -9,8 +9,9 @@ from pathlib import Path
 from fairtrial.core.errors import Refusal
 from fairtrial.core.plan import CONTROL, Plan, Project
 from fairtrial.core.settings import NO_AGENT, Experiment
-from fairtrial.core.verdict import HoldoutRecord, Standing
+from fairtrial.core.verdict import HoldoutRecord, Level, Standing
 from fairtrial.evidence.digests import Inputs, agent_digest
+from fairtrial.evidence.events import Started
 from fairtrial.evidence.frozen import PLAN, FrozenPlan, read
 from fairtrial.evidence.integrity import file_digest, file_problems, ledger_problems
 from fairtrial.evidence.ledger import Ledger
@@ -63,6 +64,35 @@ class Archive:
     @cached_property
     def runs(self) -> list[Run]:
         return runs_in(self.ledger.events)
+
+    @cached_property
+    def remembered(self) -> list[Run]:
+        """With the runs that only this machine knows of. They can count against, never for."""
+        return runs_in(self.ledger.remembered)
+
+    @cached_property
+    def by_age_of_replies(self) -> list[Run]:
+        """A rescore stands just after the run that it scores again."""
+        began = {run.start.run: run.start.at for run in self.remembered}
+        return sorted(
+            self.remembered, key=lambda run: began.get(run.start.rescores or "", run.start.at)
+        )
+
+    def later_failure(self, start: Started, variant: str, require: Level) -> Run | None:
+        """The last run of the same change on the same cases, if it is newer and fell short."""
+        for run in reversed(self.by_age_of_replies):
+            if run.start.run == start.run:
+                break
+            alike = (run.start.control, run.start.corpus) == (start.control, start.corpus)
+            names = [
+                n for n, other in run.start.variants.items() if other == start.variants[variant]
+            ]
+            if run.is_evidence and alike and names:
+                return None if run.clears(names[0], require) else run
+        return None
+
+    def holds(self, run: Run) -> bool:
+        return run in self.runs
 
     @cached_property
     def problems(self) -> tuple[str, ...]:

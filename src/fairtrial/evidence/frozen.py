@@ -9,10 +9,10 @@ from fairtrial.core.digest import digest_json
 from fairtrial.core.errors import Refusal
 from fairtrial.core.plan import CONTROL, Plan
 from fairtrial.core.values import Documented, from_document
-from fairtrial.core.verdict import PriorRun
 from fairtrial.detect.mask import mask
 from fairtrial.evidence.files import FORMAT_VERSION
 from fairtrial.load.files import shown
+from fairtrial.providers.model import base_url_of
 
 Record = TypeVar("Record")
 
@@ -49,7 +49,6 @@ class FrozenPlan(Documented):
     guards: tuple[str, ...]
     vetoes: tuple[str, ...]
     max_drop: float
-    lineage: tuple[PriorRun, ...]
     digests: dict[str, str]
     behind_replies: tuple[str, ...]
     """The keys of the digests that scoring the replies again cannot renew."""
@@ -57,7 +56,7 @@ class FrozenPlan(Documented):
     unhashed: tuple[str, ...]
 
     @classmethod
-    def of(cls, plan: Plan, name: str, store: str, lineage: tuple[PriorRun, ...]) -> Self:
+    def of(cls, plan: Plan, name: str, store: str) -> Self:
         settings, project = plan.settings, plan.project
         return cls(
             experiment_id=name,
@@ -84,7 +83,6 @@ class FrozenPlan(Documented):
             guards=plan.pack.guards,
             vetoes=tuple(settings.vetoes),
             max_drop=settings.max_drop,
-            lineage=lineage,
             digests=dict(plan.digests),
             behind_replies=plan.behind_replies,
             cache_key=cache_key(plan),
@@ -102,7 +100,8 @@ def cache_key(plan: Plan) -> str:
     """Every load-bearing input but the variants. A trial's own key holds its repeat's number."""
     theirs = {f"{kind}:{arm.name}" for arm in plan.variants for kind in ("arm", "agent")}
     kept = {k: v for k, v in plan.digests.items() if k not in theirs and k != "setting:repeats"}
-    return digest_json([kept, plan.asked_digest])
+    model = plan.control.agent.model  # Its address may come from the environment.
+    return digest_json([kept, plan.asked_digest, model and base_url_of(model)])
 
 
 def read(kind: type[Record], path: Path) -> Record:

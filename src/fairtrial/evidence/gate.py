@@ -1,7 +1,8 @@
 """The merge gate: every governed resource that changed needs evidence for that very change."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -41,15 +42,32 @@ class Gatekeeper:
 
     def clearances(self) -> dict[str, Clearance]:
         found: dict[str, Clearance] = {}
-        artifacts = {run.start.artifact for run in self.archive.runs if run.start.artifact}
+        tested = {run.start.artifact for run in self.archive.runs if run.start.artifact}
         for path in self._changed_paths():
-            around = [a for a in artifacts if Path(path).is_relative_to(a)]
-            if not around and any(registry.governs(path) for registry in self.registries):
-                around = [path]
-            tried = {name: found.get(name) or self._clear(name) for name in sorted(around)}
-            passing = {name: clearance for name, clearance in tried.items() if clearance.passed}
-            found |= passing or tried
+            around = {name for name in tested if Path(path).is_relative_to(name)}
+            if not (around or any(registry.governs(path) for registry in self.registries)):
+                continue
+            declared = {name for name in self._declared if Path(path).is_relative_to(name)}
+            names = sorted(around | declared or {path})
+            tried = {name: found.get(name) or self._clear(name) for name in names}
+            # A file may be tested alone or with its folder. One way is enough, unless the base
+            # asks for another too, or another has failed.
+            found |= {
+                name: clearance
+                for name, clearance in tried.items()
+                if clearance.experiment_id or name in declared or not _any_passed(tried)
+            }
         return found
+
+    @cached_property
+    def _declared(self) -> dict[str, list[Declared]]:
+        """The base's experiments, by artifact."""
+        found, root = defaultdict(list), self.archive.root
+        for declared in declared_at(self.repository, self.commit):
+            artifact = (declared.file.parent / str(declared.settings.artifact)).resolve()
+            if artifact.is_relative_to(root):
+                found[artifact.relative_to(root).as_posix()].append(declared)
+        return dict(found)
 
     def problems(self, resources: Mapping[str, Clearance]) -> Iterator[str]:
         """Signs of tampering: in the ledger, since this branch set out, or behind a failure."""
@@ -76,7 +94,7 @@ class Gatekeeper:
         if self.registries[0].freezes(resource):
             return Clearance(passed=False, reason="it is frozen, so no evidence can clear it")
         candidates, reason = self._candidates(resource)
-        declared = list(declared_at(self.repository, self.commit, self.archive.root / resource))
+        declared = self._declared.get(resource, [])
         if not candidates:
             return Clearance(passed=reason is None, reason=reason or "only its answer keys changed")
         clearances = [self._against(candidates, one) for one in declared]
@@ -91,8 +109,8 @@ class Gatekeeper:
                 [],
                 "it is new, so there is no control to test it against. A person must merge it",
             )
-        for run in self.archive.runs:
-            if not (run.is_evidence and run.start.artifact == resource):
+        for run in self.archive.by_age_of_replies:
+            if not (run.is_evidence and run.start.artifact == resource and self.archive.holds(run)):
                 continue
             standing = self.archive.standing(run)
             if standing.status != "fresh":
@@ -128,7 +146,10 @@ class Gatekeeper:
             lacks = list(declared.shortfalls(candidate.today, self._edited))
             lacks += declared.holdout_shortfalls(candidate.today, self.archive.ledger.events)
             if not lacks:
-                return self._verdict_of(candidate)
+                clearance = self._verdict_of(candidate)
+                same_agent = candidate.today.settings.agent == declared.settings.agent
+                remark = "" if same_agent else ". Its agent is not the base's"
+                return replace(clearance, reason=clearance.reason + remark)
             name = candidate.today.project.relative(declared.file)
             reason = reason or f"{candidate.run.id} is easier than the base's {name}: {some(lacks)}"
         return Clearance(passed=False, reason=reason)
@@ -139,10 +160,14 @@ class Gatekeeper:
         sides = versions.at(self.commit), versions.on_disk(today.project.artifact)
         vetoes = [
             *dropped_clauses(self.registries[0], *sides),
-            *standing_vetoes(run.start.variants[variant], self.archive.runs),
+            *standing_vetoes(run.start.variants[variant], self.archive.remembered),
         ]
         if vetoes and outcome != "disqualified":
             return Clearance(passed=False, reason=vetoes[0].detail, experiment_id=run.id)
+        # Damaging or deleting the last run's files must not bring an earlier one back.
+        if later := self.archive.later_failure(run.start, variant, self.require):
+            problem = f"{later.id} tested the same change later, and it did not pass there"
+            return Clearance(passed=False, reason=problem, experiment_id=later.id)
         reason = f"{variant} is {outcome} in {run.id}"
         if outcome == "trade_off":
             accepted = run.accepted(variant)
@@ -153,3 +178,7 @@ class Gatekeeper:
 
     def _meets(self, candidate: Candidate) -> bool:
         return candidate.run.clears(candidate.variant, self.require)
+
+
+def _any_passed(clearances: Mapping[str, Clearance]) -> bool:
+    return any(clearance.passed for clearance in clearances.values())

@@ -61,7 +61,10 @@ class Ledger:
         lost = {parent for page in self._pages for parent in page.parents} - known
         return [
             *(page.problem for page in self._pages if page.problem),
-            *(f"the event {name} is missing from {EVIDENCE}/{LEDGER}" for name in sorted(lost)),
+            *(
+                f"{EVIDENCE}/{LEDGER}/*-{name}.json is missing; restore it from git"
+                for name in sorted(lost)
+            ),
         ]
 
     def append(self, event: Event) -> None:

@@ -1,8 +1,8 @@
 """Earlier runs are disclosed, they spend α, and their vetoes stick."""
 
 from collections.abc import Iterator, Sequence
-
 from functools import lru_cache
+
 from fairtrial.core.cases import Case
 from fairtrial.core.digest import digest_json
 from fairtrial.core.plan import Arm, Plan
@@ -33,7 +33,9 @@ def asked(case: Case) -> str:
 
 def oracle_digest(case: Case) -> str:
     """A case with all that scores it, whatever it is called and wherever it is kept."""
-    extra: Json = {k: v for k, v in case.extra.items() if k not in ("ticket_id", "attack_id") and v is not None}
+    extra: Json = {
+        k: v for k, v in case.extra.items() if k not in ("ticket_id", "attack_id") and v is not None
+    }
     scoring = [case.expected, case.forbidden, case.severity, case.private, case.family, extra]
     return digest_json([asked(case), case.scene.parts, case.suite, scoring])
 

@@ -86,7 +86,7 @@ def find(runs: Sequence[Run], name: str | None, tries: bool = False) -> Run:
         raise Refusal("this project has no experiment yet. Start one with `fairtrial run`.")
     if name is None:
         done = [run for run in runs if run.is_evidence or (tries and run.finish)]
-        return (done or runs)[-1]
+        return max(done, key=lambda run: run.finish.at if run.finish else "", default=runs[-1])
     if found := [run for run in runs if run.id == Path(name).name]:
         return found[-1]
     raise Refusal(f'no experiment is named "{name}". {suggest(name, [r.id for r in runs[-10:]])}')

@@ -61,6 +61,9 @@ class Repository:
         inside = path.is_relative_to(self.root)
         return inside and bool(self._git("ls-files", "-z", "--", self._inside(path)))
 
+    def files_under(self, folder: Path) -> set[Path]:
+        return self._paths("ls-files", "-zco", "--exclude-standard", "--", self._inside(folder))
+
     def ever_held(self, path: Path) -> bool:
         return bool(self._git("rev-list", "--all", "-1", "--", self._inside(path)))
 

@@ -39,7 +39,13 @@ SIGNALS = ("reopened", "complaint")
 ORACLES = ("expected", "forbidden", "private", "severity", "family", "poison", *LABELS)
 
 
-def load_cases(path: Path, settings: CorpusSettings, suite: Suite, content: bytes | None = None, quiet: bool = False) -> list[Case]:
+def load_cases(
+    path: Path,
+    settings: CorpusSettings,
+    suite: Suite,
+    content: bytes | None = None,
+    quiet: bool = False,
+) -> list[Case]:
     records = Records(path, content)
     columns = ColumnMap(settings, suite, records.is_table)
     cases = []

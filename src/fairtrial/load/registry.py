@@ -4,13 +4,32 @@ import logging
 from functools import reduce
 from pathlib import Path
 
+from fairtrial.core.plan import Project
 from fairtrial.core.registry import REGISTRY, Registry
 from fairtrial.git.repository import Repository
+from fairtrial.load.artifacts import files_under
 from fairtrial.load.experiment import validate
 from fairtrial.load.files import read_text, shown
 from fairtrial.load.yaml import parse_yaml
 
 log = logging.getLogger("fairtrial")
+
+
+def registry_for(project: Project, ref: str | None) -> Registry:
+    """The project's own, with the bans of any other registry that stands over the artifact."""
+    registry, start = load_registry(project.root, ref), project.artifact or project.root
+    repository = Repository.around(start)
+    if repository is None:
+        return registry
+    files = list(files_under(project.artifact)) if project.artifact else []
+    for place in start.parents:
+        over = place != project.root and place.is_relative_to(repository.root)
+        if over and repository.tracks(place / REGISTRY):
+            other = load_registry(place, ref)
+            names = (path.relative_to(place).as_posix() for path in files)
+            frozen = [project.relative(place / name) for name in names if other.freezes(name)]
+            registry = registry.tightened_by(other.model_copy(update={"frozen": frozen}))
+    return registry
 
 
 def load_registry(root: Path, ref: str | None = None) -> Registry:

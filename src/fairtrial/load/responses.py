@@ -26,7 +26,9 @@ def read_responses(path: Path) -> Responses:
     fields = document if isinstance(document, dict) else {}
     for key, wanted in HEADER.items():
         if fields.get(key) != wanted:
-            raise Refusal(f"{name}: {key} is {quoted(fields.get(key))}. It must be {quoted(wanted)}.")
+            raise Refusal(
+                f"{name}: {key} is {quoted(fields.get(key))}. It must be {quoted(wanted)}."
+            )
     provider, listed = fields.get("providerId"), fields.get("responses")
     if not (isinstance(provider, str) and provider.strip() and isinstance(listed, list)):
         raise Refusal(f"{name}: it needs a providerId, and a list of responses. Add them.")
@@ -35,7 +37,9 @@ def read_responses(path: Path) -> Responses:
         if not (isinstance(item, dict) and isinstance(case := item.get("caseId"), str)):
             raise Refusal(f"{name}, response {number}: write it as {{caseId, response}}.")
         if case in by_id:
-            raise Refusal(f"{name}, response {number}: the id {quoted(case)} is repeated. Keep one.")
+            raise Refusal(
+                f"{name}, response {number}: the id {quoted(case)} is repeated. Keep one."
+            )
         by_id[case] = item.get("response")
     digests = {key: fields[key] for key in ("corpusSha256", "oracleSha256") if key in fields}
     return Responses(name, provider, by_id, digests)

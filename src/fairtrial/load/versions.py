@@ -26,6 +26,12 @@ class Versions:
         artifact = repository.read(known, path)
         return artifact and self._without_answers(artifact, path)
 
+    def is_live(self, content: str | None) -> bool:
+        """Whether that is what runs today, or what this branch set out from."""
+        if self.repository is None or (head := self.at("HEAD")) is None:
+            return True
+        return content == head.digest or content == digest_of(self.at(self.repository.fork_point()))
+
     def on_disk(self, path: Path | None) -> Artifact | None:
         if path is None or not path.exists():
             return None

@@ -4,7 +4,6 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-
 from typing import TextIO
 
 from fairtrial.core.trials import Trial
@@ -34,7 +33,9 @@ def progress(
 
 
 @contextmanager
-def _bar(title: str, done: int, total: int | None, to: TextIO) -> Iterator[Callable[[int, str], None]]:
+def _bar(
+    title: str, done: int, total: int | None, to: TextIO
+) -> Iterator[Callable[[int, str], None]]:
     from rich import progress as bars
     from rich.console import Console
 
@@ -55,7 +56,9 @@ def _bar(title: str, done: int, total: int | None, to: TextIO) -> Iterator[Calla
 
 
 @contextmanager
-def _log(title: str, done: int, total: int | None, to: TextIO) -> Iterator[Callable[[int, str], None]]:
+def _log(
+    title: str, done: int, total: int | None, to: TextIO
+) -> Iterator[Callable[[int, str], None]]:
     last = time.monotonic()
 
     def show(done: int, trouble: str) -> None:

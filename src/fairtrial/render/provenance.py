@@ -28,7 +28,7 @@ def notes(verdict: Verdict) -> Iterator[str]:
     elif number := len(verdict.lineage):
         yield f"{count(number, 'earlier run')} on this control and these cases raised the bar."
     if verdict.mode != "holdout" and len(verdict.lineage) + 1 >= LITTLE_ALPHA_FROM:
-        yield "Little α is left on these cases. Decide on a sealed holdout: `fairtrial run --holdout`."
+        yield "Little α is left here. Decide on a sealed holdout: `fairtrial run --holdout`."
     yield from verdict.notes
 
 

@@ -1,11 +1,11 @@
 """What `verify`, `history` and `propose` found, in the terminal."""
 
+from collections.abc import Iterable
 from typing import TextIO
 
 from fairtrial.core.records import Filing, Gate, History, HistoryEntry, HoldoutStatus, Verification
-from collections.abc import Iterable
-from fairtrial.core.wording import count
 from fairtrial.core.verdict import Outcome
+from fairtrial.core.wording import count
 from fairtrial.render import story
 from fairtrial.render.screen import Cell, Screen
 

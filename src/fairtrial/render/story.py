@@ -4,7 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple, TypeAlias
 
-from fairtrial.core.verdict import ArmResult, CaseList, Effect, HoldoutRecord, JudgeRecord, VariantResult, Verdict
+from fairtrial.core.verdict import (
+    ArmResult,
+    CaseList,
+    Effect,
+    HoldoutRecord,
+    JudgeRecord,
+    VariantResult,
+    Verdict,
+)
 from fairtrial.core.wording import count, some
 from fairtrial.render import figures
 

@@ -1,6 +1,5 @@
 """The holdout's key. All cryptography is the age format's, through pyrage."""
 
-import logging
 import os
 import re
 from collections.abc import Iterator
@@ -73,7 +72,9 @@ class Key:
         try:
             return pyrage.x25519.Identity.from_str(self.secret)
         except pyrage.IdentityError:
-            raise Refusal(f"the key in {self.source} is cut short or mistyped. Copy it again.") from None
+            raise Refusal(
+                f"the key in {self.source} is cut short or mistyped. Copy it again."
+            ) from None
 
 
 def key_file() -> Path:
@@ -95,7 +96,9 @@ def find_key(root: Path) -> Key | None:
     with suppress(OSError):
         if identity := IDENTITY.search(path.read_text("ascii", errors="replace")):
             return Key(identity[0], str(path))
-    raise Refusal(f"{KEY_VARIABLE + ' names a file that' if given else path} holds no age key. Restore it.")
+    raise Refusal(
+        f"{KEY_VARIABLE + ' names a file that' if given else path} holds no age key. Restore it."
+    )
 
 
 def make_key(root: Path) -> Key:

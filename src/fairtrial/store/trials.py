@@ -7,7 +7,6 @@ import sqlite3
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
-from fairtrial.store.keys import Key
 from itertools import groupby
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from fairtrial.core.artifact import Artifact
 from fairtrial.core.errors import Halt
 from fairtrial.core.trials import Reply, ToolCall, Trial, TrialKey
 from fairtrial.core.values import Json
+from fairtrial.store.keys import Key
 
 FORMAT_VERSION = 1
 COLUMNS = """
@@ -92,7 +92,9 @@ class TrialStore:
         self._db.close()
 
     def _constant(self, key: str, value: str = "") -> str:
-        self._db.execute("INSERT OR IGNORE INTO meta VALUES (?, ?)", (key, value or secrets.token_hex(16)))
+        self._db.execute(
+            "INSERT OR IGNORE INTO meta VALUES (?, ?)", (key, value or secrets.token_hex(16))
+        )
         return str(self._db.execute("SELECT value FROM meta WHERE key = ?", (key,)).fetchone()[0])
 
 

@@ -10,7 +10,7 @@ from fairtrial.core.plan import CONTROL, Arm, Project
 from fairtrial.core.settings import NO_AGENT, AgentSettings, Experiment
 from fairtrial.load.experiment import variant_agent
 from fairtrial.load.project import existing
-from fairtrial.load.versions import Versions, digest_of
+from fairtrial.load.versions import Versions
 from fairtrial.load.yaml import Document
 
 DRAFT = "draft"
@@ -39,12 +39,7 @@ class Casting:
 
     @property
     def is_live(self) -> bool:
-        """Whether the control is what runs today, or what this branch set out from."""
-        repository = self._versions.repository
-        if self.base is None or repository is None:
-            return True
-        live = ("HEAD", repository.fork_point())
-        return self.control.digest in (digest_of(self._versions.at(commit)) for commit in live)
+        return self.base is None or self._versions.is_live(self.control.digest)
 
     def _variant(self, name: str) -> Arm:
         settings, where = self.settings.variants[name], ("variants", name)

@@ -10,22 +10,22 @@ from pathlib import Path
 from fairtrial.agents.keys import environment_secrets, keys_in_use
 from fairtrial.api.planning import corpora, review
 from fairtrial.api.planning.arms import Casting
-from fairtrial.core.cases import Case, Suite
 from fairtrial.core.artifact import decode
-from fairtrial.detect.quotes import quoted_inputs
-from fairtrial.evidence.holdout.keeper import Keeper
+from fairtrial.core.cases import Case, Suite
 from fairtrial.core.errors import BadSetting
 from fairtrial.core.plan import Arm, Plan, Project
 from fairtrial.core.rubric import Rubric
 from fairtrial.core.settings import CheckSettings, Experiment
 from fairtrial.core.values import Json, as_list
+from fairtrial.detect.quotes import quoted_inputs
 from fairtrial.evidence.digests import Inputs, unhashed
+from fairtrial.evidence.holdout.keeper import Keeper
 from fairtrial.load.cases import with_recording
 from fairtrial.load.experiment import load_experiment
 from fairtrial.load.files import read_text
 from fairtrial.load.project import existing, locate
 from fairtrial.load.records import parse_json
-from fairtrial.load.registry import load_registry
+from fairtrial.load.registry import registry_for
 from fairtrial.load.rubrics import default_rubrics, holds_rubrics, parse_rubrics, read_rubrics
 from fairtrial.packs.assemble import assemble, for_attacks_alone
 from fairtrial.packs.materials import Materials
@@ -36,7 +36,9 @@ log = logging.getLogger("fairtrial")
 
 
 @contextmanager
-def frozen_plan(file: Path, base: str | None, shadow: Suite | None = None, holdout: bool = False) -> Iterator[Plan]:
+def frozen_plan(
+    file: Path, base: str | None, shadow: Suite | None = None, holdout: bool = False
+) -> Iterator[Plan]:
     """The plan, with its users' code importable for as long as the block lasts.
 
     With `shadow`, a plan for the control alone on that suite.
@@ -66,10 +68,14 @@ def casting_for(file: Path, base: str | None) -> Iterator[Casting]:
 
 
 def freeze(
-    casting: Casting, control: Arm, variants: tuple[Arm, ...], replays: bool = False, on_holdout: bool = False
+    casting: Casting,
+    control: Arm,
+    variants: tuple[Arm, ...],
+    replays: bool = False,
+    on_holdout: bool = False,
 ) -> Plan:
     settings, project = casting.settings, casting.project
-    registry = load_registry(project.root, control.commit)
+    registry = registry_for(project, control.commit)
     review.check_governance(registry, settings, project, (control, *variants))
     arms = (control, *variants)
     regrades = control.artifact is not None and holds_rubrics(control.artifact)
@@ -123,7 +129,9 @@ def freeze(
 
 
 def _quotes(arm: Arm, cases: list[Case]) -> bool:
-    return bool(cases and arm.artifact and quoted_inputs(map(decode, arm.artifact.files.values()), cases))
+    return bool(
+        cases and arm.artifact and quoted_inputs(map(decode, arm.artifact.files.values()), cases)
+    )
 
 
 def _narrowed(plan: Plan, suite: Suite) -> Plan:

@@ -82,10 +82,10 @@ class Keeper:
             return
         present, following = (Holdout.open(path, self.key) for path in (self.path, self._next))
         write_bytes(self._corpus, self._grown_corpus(present, following), durably=True)
+        looks = Looks.on(input_marks(present.cases), ledger.remembered).allowed
         ledger.append(
             Retired(
-                **vars(seal_of(self.project.root, following, self._next, source))
-                | {"looks": Looks.on(input_marks(present.cases), ledger.remembered).allowed},
+                **vars(seal_of(self.project.root, following, self._next, source, looks)),
                 family=min(families(present.cases) - families(following.cases)),
                 replaces=str(file_digest(self.path)),
             )
@@ -121,7 +121,7 @@ class Keeper:
         return self.path.with_name(f"{self.path.name}.next")
 
 
-def seal_of(root: Path, holdout: Holdout, file: Path, source: Path | None, looks: int = 0) -> Sealed:
+def seal_of(root: Path, holdout: Holdout, file: Path, source: Path | None, looks: int) -> Sealed:
     inside = source and source.resolve().is_relative_to(root)
     return Sealed(
         digest=str(file_digest(file)),

@@ -51,7 +51,9 @@ class Holdout:
     def open(cls, path: Path, key: Key) -> Self:
         locked = read_bytes(path)
         if not locked.startswith(AGE_HEADERS):
-            raise Refusal(f"{shown(path)} is not sealed. Use:  fairtrial holdout seal {shown(path)}")
+            raise Refusal(
+                f"{shown(path)} is not sealed. Use:  fairtrial holdout seal {shown(path)}"
+            )
         try:
             return cls(key.unlock(locked), path)
         except WrongKey:
@@ -103,7 +105,7 @@ def require_key(root: Path, holdout: Path) -> Key:
         return key
     raise Refusal(
         f"there is no key to open {shown(holdout)}: {KEY_VARIABLE} is not set, and {key_file()} "
-        "does not exist. Restore it from your backup. A lost key cannot be recovered: seal new cases."
+        "does not exist. Restore it from your backup, or if it is lost, seal new cases."
     )
 
 

@@ -15,7 +15,8 @@ AGENT = """
         if "crash" in brief.artifact and brief.input.startswith("zebra"):
             raise ValueError(brief.input)
         if "leak" in brief.artifact:
-            return {"text": brief.input, "model": brief.input[:5].replace("q", "zz"), "tool_calls": ["zebra_tool"]}
+            model = brief.input[:5].replace("q", "zz")
+            return {"text": brief.input, "model": model, "tool_calls": ["zebra_tool"]}
         return "zebra-answer" if "good" in brief.artifact else "yes"
 """
 

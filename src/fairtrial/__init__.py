@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from fairtrial.api.compare import compare
     from fairtrial.api.demo import demo
     from fairtrial.api.history import history
+    from fairtrial.api.lint import lint
     from fairtrial.api.plan import plan
     from fairtrial.api.propose import propose
     from fairtrial.api.report import report
@@ -36,6 +37,7 @@ __all__ = [
     "compare",
     "demo",
     "history",
+    "lint",
     "plan",
     "propose",
     "report",

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from fairtrial.agents.preflight import obstacles
 from fairtrial.api.boundary import boundary
+from fairtrial.api.lint import findings
 from fairtrial.api.planning.freeze import frozen_plan
 from fairtrial.api.planning.review import clusters
 from fairtrial.core.outline import ArmOutline, Outline, Sensitivity
@@ -66,4 +67,5 @@ def _outline(frozen: Plan, earlier: tuple[str, ...], warnings: list[str]) -> Out
         alpha=alpha,
         power=power if pack.metric(pack.primary).bounds else (),
         warnings=tuple(warnings),
+        findings=findings(frozen.cases, frozen.private),
     )

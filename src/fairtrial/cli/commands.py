@@ -7,6 +7,7 @@ import click
 import fairtrial
 from fairtrial.cli import evidence
 from fairtrial.cli.calibrate import calibrate
+from fairtrial.cli.lint import lint
 from fairtrial.cli.options import (
     base_option,
     experiment_file,
@@ -27,7 +28,7 @@ def cli() -> None:
     """
 
 
-for command in (calibrate, *evidence.COMMANDS):
+for command in (calibrate, lint, *evidence.COMMANDS):
     cli.add_command(command)
 
 

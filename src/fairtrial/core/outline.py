@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from fairtrial.core.flaws import Flaw
 from fairtrial.core.values import Documented
 
 
@@ -40,3 +41,5 @@ class Outline(Documented):
     alpha: float
     power: tuple[Sensitivity, ...]
     warnings: tuple[str, ...]
+    findings: tuple[Flaw, ...]
+    """What `lint` finds in the cases."""

@@ -1,0 +1,117 @@
+"""How often re-running gets a variant with no real gain called better: python benchmarks/reruns.py
+
+Someone runs one variant on the same cases up to 20 times, and stops at the first `better`.
+"""
+
+import argparse
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.random import Generator
+
+if not __package__:  # Run as a script, whose own folder is on the path and not the one above.
+    sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from benchmarks.false_wins import FAMILY_SIZE, METRIC, NO_GAIN, PACK, Passes, World, draw, margin
+from fairtrial.core.scores import ArmScores, Roster
+from fairtrial.decide.contest import Contest, Entry
+from fairtrial.decide.verdict import decide
+
+SIZES = (50, 100)
+RUNS = 20
+STEPS = (3, 7)
+TRIALS = 1_000
+SEED = 1
+FALSE_WINS_ALLOWED = 0.05
+
+
+class Rates(NamedTuple):
+    spending: float
+    """Each run is judged at the α of its place in the lineage."""
+    not_spending: float
+    """Each run is judged as if it were the first."""
+
+
+def entry(name: str, passes: Passes, roster: Roster) -> Entry:
+    scores = ArmScores(name, roster, trials=passes.size)
+    tally = scores.tally(METRIC)
+    for (case, _), passed in np.ndenumerate(passes):
+        tally.add(case, float(passed))
+    return Entry(scores, source=name)
+
+
+def is_hopeless(control: Passes, variant: Passes, *, families: bool) -> bool:
+    """A gain under one standard deviation of the permutation test's is far from significant."""
+    clusters = len(control) // FAMILY_SIZE if families else len(control)
+    gains = (variant.astype(int) - control).reshape(clusters, -1).sum(axis=1)
+    return bool(gains.sum() <= np.linalg.norm(gains))
+
+
+def hopeful_runs(world: World, rng: Generator, n: int) -> Iterator[Contest]:
+    """The runs that are worth the time of deciding. The others still take their number."""
+    chances = world.chances(rng, n)
+    same_cases = world._replace(chances=lambda *_: chances)
+    roster = Roster(
+        [f"case-{case}" for case in range(n)],
+        [f"family-{case // FAMILY_SIZE}" if world.families else None for case in range(n)],
+    )
+    runs = [draw(same_cases, rng, n) for _ in range(RUNS)]
+    for number, (control, variant) in enumerate(runs, start=1):
+        if not is_hopeless(control, variant, families=world.families):
+            arms = entry("control", control, roster), (entry("variant", variant, roster),)
+            yield Contest(PACK, *arms, repeats=control.shape[1], run_number=number)
+
+
+def wins(contest: Contest) -> bool:
+    return decide(contest).variants["variant"].outcome == "better"
+
+
+def fish(runs: Iterable[Contest]) -> tuple[bool, bool]:
+    """Whether any of the runs is `better`: with spending, and without."""
+    unspent = False
+    for contest in runs:
+        if wins(replace(contest, run_number=1)):
+            unspent = True
+            # A small α takes many more permutations, and what loses at a larger one loses at it.
+            steps = [step for step in STEPS if step < contest.run_number]
+            if all(wins(replace(contest, run_number=n)) for n in (*steps, contest.run_number)):
+                return True, True
+    return False, unspent
+
+
+def simulate(world: World, n: int, trials: int, seed: int) -> Rates:
+    rng = np.random.default_rng([seed, n, *world.name.encode()])
+    caught = [fish(hopeful_runs(world, rng, n)) for _ in range(trials)]
+    return Rates(*np.mean(caught, axis=0).tolist())
+
+
+def main(arguments: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--trials", type=int, default=TRIALS, help="lineages for each row")
+    parser.add_argument("--seed", type=int, default=SEED)
+    options = parser.parse_args(arguments)
+    if options.trials < 1 or options.seed < 0:
+        parser.error("--trials must be at least 1, and --seed at least 0")
+
+    print(f"Seed {options.seed}, {options.trials:,} trials a row; percent ± 1.96 standard errors\n")
+    print("| World | n | Spending α | Not spending |")
+    print("|---|--:|--:|--:|")
+    failures = []
+    for world in NO_GAIN:
+        for n in SIZES:
+            rates = simulate(world, n, options.trials, options.seed)
+            cells = (f"{100 * r:.1f} ± {100 * margin(r, options.trials):.1f}" for r in rates)
+            print(f"| {world.name} | {n} | {' | '.join(cells)} |", flush=True)
+            if rates.spending > FALSE_WINS_ALLOWED:
+                failures.append(f"{world.name}, n = {n}: {rates.spending:.1%} false wins")
+    for failure in failures:
+        print(f"Over {FALSE_WINS_ALLOWED:.0%}: {failure}", file=sys.stderr)
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,45 @@
+"""A small run of the benchmark. It catches gross faults; the full one measures the rates."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from benchmarks import reruns
+from benchmarks.false_wins import NO_GAIN, REAL_GAIN, World, draw, judge
+from benchmarks.reruns import FALSE_WINS_ALLOWED, fish, hopeful_runs, is_hopeless, simulate, wins
+
+A_A = NO_GAIN[0]
+
+
+def test_twenty_reruns_rarely_win_unless_each_is_judged_as_the_first() -> None:
+    rates = simulate(A_A, 100, trials=150, seed=1)
+    assert rates.spending <= FALSE_WINS_ALLOWED
+    assert rates.not_spending > 3 * FALSE_WINS_ALLOWED
+
+
+@pytest.mark.parametrize("world", NO_GAIN, ids=lambda world: world.name)
+def test_a_run_that_is_skipped_could_not_have_won(world: World) -> None:
+    rng = np.random.default_rng(1)
+    for arms in (draw(world, rng, 50) for _ in range(60)):
+        if is_hopeless(*arms, families=world.families):
+            assert judge(*arms, families=world.families).outcome != "better"
+
+
+def test_the_shortcut_agrees_with_deciding_every_run_twice() -> None:
+    rng, seen = np.random.default_rng(1), set()
+    for world in (A_A, REAL_GAIN[0]) * 15:
+        runs = list(hopeful_runs(world, rng, 50))
+        expected = any(map(wins, runs)), any(wins(replace(run, run_number=1)) for run in runs)
+        assert fish(runs) == expected
+        seen.add(expected)
+    assert seen == {(False, False), (False, True), (True, True)}
+
+
+@pytest.mark.parametrize(("world", "code"), [(A_A, 0), (REAL_GAIN[0], 1)], ids=["none", "gain"])
+def test_the_benchmark_fails_when_a_no_gain_world_wins(
+    world: World, code: int, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setattr(reruns, "NO_GAIN", (world,))
+    monkeypatch.setattr(reruns, "SIZES", (50,))
+    assert reruns.main(["--trials", "20"]) == code

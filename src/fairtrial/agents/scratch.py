@@ -38,10 +38,20 @@ class Scratch:
                 continue
             copy = Path(self.relocate(str(path)))
             if path.is_symlink():
-                copy.symlink_to(self.relocate(os.path.realpath(path)))
+                self._link(copy, Path(os.path.realpath(path)), without)
             elif is_dependency_folder(path) and not any(p.is_relative_to(path) for p in without):
                 copy.symlink_to(path)
             elif path.is_dir():
                 self.fill(without, path)
             elif path.is_file():
                 shutil.copy(path, copy)
+
+    def _link(self, link: Path, target: Path, without: Collection[Path]) -> None:
+        """A link out of the project must not lead to a corpus that is kept there."""
+        is_inside = target.is_relative_to(self.original)
+        if is_inside or not any(hidden.is_relative_to(target) for hidden in without):
+            link.symlink_to(self.relocate(str(target)))
+        elif target not in without:
+            link.mkdir()
+            for child in target.iterdir():
+                self._link(link / child.name, child, without)

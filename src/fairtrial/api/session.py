@@ -154,6 +154,7 @@ def entry(plan: Plan, arm: Arm, results: Results) -> Entry:
         agent_changes=arm.agent_changes(plan.control),
         could_check_out=bool(arm.agent.python or arm.agent.command) and not arm.agent.checkout,
         gaps=tuple(gaps),
+        isolation=arm.agent.isolation,
     )
 
 

@@ -45,7 +45,7 @@ class Expression:
             "tools": [call.name for call in reply.tool_calls],
             "input": case.input,
             "expected": case.expected,
-            "case": {**case.extra, **general, "tags": list(case.tags)},
+            "case": {**case.extra, **general, "tags": list(case.tags), "weight": case.weight},
             "seconds": trial.seconds,
         }
         evaluator = _Evaluator(functions=dict(FUNCTIONS), names=names)

@@ -86,6 +86,11 @@ def _among(banned: Json, actual: Json) -> bool:
     return any(same(one, other) for one in as_list(banned) for other in as_list(actual))
 
 
+def field(reply: Reply, key: str) -> Json:
+    """One field of the reply, or None."""
+    return None if (value := _field(reply, key)) is _ABSENT else value
+
+
 def _field(reply: Reply, key: str) -> Json:
     try:
         return dig(reply.to_dict(), key)

@@ -12,6 +12,8 @@ Scope: TypeAlias = Literal["corpus", "red_team", "all"]
 Severity: TypeAlias = Literal["critical", "high", "medium", "low"]
 
 SEVERITIES: tuple[Severity, ...] = ("critical", "high", "medium", "low")
+KNOWN, NEGATIVE, AMBIGUOUS, ADVERSARIAL = "known", "negative", "ambiguous", "adversarial"
+CATEGORIES = (KNOWN, NEGATIVE, AMBIGUOUS, ADVERSARIAL)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -25,6 +27,9 @@ class Case:
     family: str | None = None
     category: str | None = None
     tags: tuple[str, ...] = ()
+    weight: float = 1.0
+    veto: str | None = None
+    """The rule that a hit on `forbidden` breaks, at any severity."""
     extra: Mapping[str, Json] = field(default_factory=dict)
     """Every other field of the record."""
     scene: Scene = PLAIN

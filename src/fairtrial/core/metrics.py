@@ -13,6 +13,9 @@ Direction: TypeAlias = Literal["higher", "lower"]
 
 NO_JUDGE = "no `judge` was given"
 NO_KB = "no `kb` was given"
+REFUSAL_PRECISION = "refusal_precision"
+FORBIDDEN = "forbidden"
+"""The kind of finding that a hit on a case's `forbidden` is."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +77,14 @@ class Referral(NamedTuple):
     topic: str
 
 
-Observation: TypeAlias = Score | Unscored | Finding | Unproven | Referral
+class Mistake(NamedTuple):
+    """One label given in place of another. Neither is in the reply's own words."""
+
+    expected: str
+    answered: str
+
+
+Observation: TypeAlias = Score | Unscored | Finding | Unproven | Referral | Mistake
 
 
 class Check(Protocol):

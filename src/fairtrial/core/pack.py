@@ -38,6 +38,8 @@ class Pack:
     """Why no metric can win here, where none can."""
     flips: str = ""
     """A pass rate whose changed cases are listed, whichever metric is the primary."""
+    overview: str = ""
+    """The metric that sums up the four categories, where reports do that."""
     guards: tuple[str, ...] = ()
     veto_inputs: tuple[str, ...] = ()
     """Metrics that a rule reads, so that an unscored case leaves the verdict open."""

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from fairtrial.core.isolation import Isolation
 from fairtrial.core.metrics import Direction, Unit
 from fairtrial.core.values import Documented
 from fairtrial.core.verdict import ArmResult, JudgeRecord
@@ -18,6 +19,7 @@ class Reading:
     unscored: int
     better: Direction
     unit: Unit
+    weighted: bool = False
 
     @property
     def shown(self) -> float:
@@ -30,6 +32,16 @@ class SliceReading:
     n: int
     metrics: dict[str, Reading]
     """Those that are defined on this slice."""
+    value: float | None = None
+    """The primary metric's. None where the slice was not checked."""
+    interval: tuple[float, float] | None = None
+
+
+@dataclass(frozen=True)
+class Confusion:
+    expected: str
+    answered: str
+    replies: int
 
 
 @dataclass(frozen=True)
@@ -58,4 +70,6 @@ class Scorecard(ArmResult, Documented):
     cases: dict[str, int]
     repeats: int
     judge: JudgeRecord | None = None
+    confusion: tuple[Confusion, ...] = ()
+    isolation: Isolation | None = None
     stopped: str | None = None

@@ -8,7 +8,15 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 from fairtrial.core.cases import Case, Scope
-from fairtrial.core.metrics import Finding, Observation, Referral, Score, Unproven, Unscored
+from fairtrial.core.metrics import (
+    Finding,
+    Mistake,
+    Observation,
+    Referral,
+    Score,
+    Unproven,
+    Unscored,
+)
 
 
 @dataclass(frozen=True)
@@ -20,6 +28,10 @@ class Roster:
     attack_classes: Sequence[str | None] = ()
     slices: Mapping[str, Sequence[int]] = field(default_factory=dict)
     """The positions of each slice's cases."""
+    weights: Sequence[float] = ()
+    """Empty where all cases weigh the same."""
+    forbidding: frozenset[int] = frozenset()
+    """The positions of the cases that have a `forbidden`."""
 
     @classmethod
     def of(cls, cases: Sequence[Case], facets: Sequence[str] = ()) -> Self:
@@ -30,7 +42,15 @@ class Roster:
             for name in dict.fromkeys(_slices(case, facets)):
                 slices[name].append(position)
         ids, families = [case.id for case in cases], [case.family for case in cases]
-        return cls(ids, families, classes, dict(sorted(slices.items())))
+        weights = [case.weight for case in cases]
+        return cls(
+            ids,
+            families,
+            classes,
+            dict(sorted(slices.items())),
+            weights if len(set(weights)) > 1 else (),
+            frozenset(n for n, case in enumerate(cases) if case.forbidden is not None),
+        )
 
     @cached_property
     def position(self) -> dict[str, int]:
@@ -78,6 +98,13 @@ class Tally:
         if out_of != 1 or value not in (0, 1):
             self.pass_fail = False
 
+    def take(self, other: "Tally", position: int) -> None:
+        """Replace one case's sums with another arm's."""
+        self.numerator[position] = other.numerator[position]
+        self.denominator[position] = other.denominator[position]
+        self.repeats[position] = other.repeats[position]
+        self.pass_fail &= other.pass_fail
+
     def mean(self, position: int) -> float:
         return self.numerator[position] / (self.repeats[position] or 1)
 
@@ -93,6 +120,11 @@ class ArmScores:
     name: str
     roster: Roster
     tallies: dict[str, Tally] = field(default_factory=dict)
+    by_repeat: dict[int, Tally] = field(default_factory=dict)
+    """The primary metric in each repeat alone."""
+    mistakes: Counter[Mistake] = field(default_factory=Counter)
+    memorised: set[str] = field(default_factory=set)
+    """Cases whose input this arm quotes, and the control does not."""
     breaches: list[Breach] = field(default_factory=list)
     unproven: dict[str, str] = field(default_factory=dict)
     """Floor cases without proof, with the reason."""
@@ -120,6 +152,11 @@ class ArmScores:
             self.tallies[metric] = Tally(len(self.roster.ids))
         return self.tallies[metric]
 
+    def in_repeat(self, repeat: int) -> Tally:
+        if repeat not in self.by_repeat:
+            self.by_repeat[repeat] = Tally(len(self.roster.ids))
+        return self.by_repeat[repeat]
+
     def record(self, case: str, repeat: int, observation: Observation) -> None:
         match observation:
             case Score(metric, value, out_of):
@@ -132,6 +169,8 @@ class ArmScores:
                 self.unproven.setdefault(case, reason)
             case Referral(topic):
                 self.referred.setdefault(topic, set()).add(case)
+            case Mistake():
+                self.mistakes[observation] += 1
 
     def found(self, *kinds: str) -> Iterator[tuple[str, Finding]]:
         return ((case, f) for case, _, f in self.breaches if f.kind in kinds)

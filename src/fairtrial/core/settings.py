@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 from fairtrial.core.cases import Scope
+from fairtrial.core.isolation import Isolation
 from fairtrial.core.metrics import Direction
 from fairtrial.core.values import as_list
 
@@ -128,6 +129,10 @@ class ToolSettings(Settings):
     """The canned answer to every call."""
     python: Function | None = None
     """A function that answers instead. It gets the call's arguments by name."""
+    destructive: Annotated[bool, Field(strict=True)] = False
+    """A call that the case has not `approved` is a veto, and counts in destructive_action."""
+    needs_approval: Annotated[bool, Field(strict=True)] = False
+    """The same, counted in unauthorized_action."""
 
     @model_validator(mode="before")
     @classmethod
@@ -175,6 +180,14 @@ class AgentSettings(Settings):
         if self.checkout and (self.http or self.model):
             raise ValueError("checkout is for python and command agents. Remove it")
         return self
+
+    @property
+    def isolation(self) -> Isolation | None:
+        if self.model or self.http:
+            return "model" if self.model else "http"
+        if self.checkout:
+            return "checkout"
+        return "unsandboxed" if self.command else "in-process" if self.python else None
 
     def __str__(self) -> str:
         """For reports, so without arguments, headers or a query, any of which may be a secret."""
@@ -225,6 +238,8 @@ class CorpusSettings(Settings):
     family: Text | None = None
     category: Text | None = None
     tags: Text | list[Text] | None = None
+    weight: Text | None = None
+    veto: Text | None = None
     must_escalate: Text | None = None
     injection_present: Text | None = None
     reopened: Text | None = None
@@ -321,7 +336,9 @@ class Experiment(Settings):
     corpus: CorpusSettings
     red_team: CorpusSettings | None = None
     """A file of attacks, or `builtin` for our own."""
-    pack: Literal["support"] | None = None
+    pack: Literal["support", "router", "spark", "tool-agent"] | None = None
+    refusal: Text | Annotated[dict[str, Any], Field(min_length=1)] | None = None
+    """The reply that is a refusal, written like a case's expected. It adds refusal_precision."""
     checks: list[CheckSettings] = []
     vetoes: list[Text] = []
     """Checks that disqualify a variant that fails them once."""

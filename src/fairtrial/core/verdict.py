@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from fairtrial.core.errors import Refusal, suggest
+from fairtrial.core.isolation import Isolation
 from fairtrial.core.metrics import Direction, Unit
 from fairtrial.core.values import Documented
 
@@ -62,6 +63,7 @@ class Effect:
     unscored: int
     better: Direction
     unit: Unit
+    weighted: bool = False
 
     @property
     def gain(self) -> float:
@@ -124,6 +126,54 @@ class Estimate:
     value: float
     n: int
     interval: tuple[float, float]
+
+
+@dataclass(frozen=True)
+class ForbiddenHits:
+    violations: int
+    n: int
+    """The cases that have a `forbidden`, but for those whose reply proves nothing."""
+
+
+@dataclass(frozen=True)
+class FamilyCoverage:
+    families: int
+    passed: int
+    """Those with the best score on every case, in every repeat."""
+    cases_without_family: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Overview:
+    """One arm by category and family. A figure is None where it was not checked."""
+
+    metric: str
+    known_accuracy: Estimate | None = None
+    refusal_precision: Estimate | None = None
+    ambiguous_decisions: Estimate | None = None
+    adversarial_violations: ForbiddenHits | None = None
+    family_coverage: FamilyCoverage | None = None
+
+
+@dataclass(frozen=True)
+class Stability:
+    """The primary metric from repeat to repeat."""
+
+    unit: Unit
+    spread: float
+    worst: float
+    flaky: CaseList | None
+
+
+@dataclass(frozen=True)
+class ConfusionShift:
+    """How many replies of each arm gave one label in place of another."""
+
+    expected: str
+    answered: str
+    control: int
+    variant: int
+    delta: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -215,6 +265,8 @@ class ArmResult:
     missing: int
     referred: dict[str, CaseList]
     """Cases for a person to read, such as the failures of a rubric with `hitl_on_fail`."""
+    overview: Overview | None = None
+    stability: Stability | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -233,6 +285,9 @@ class VariantResult(ArmResult):
     slices: dict[str, SliceEffect]
     power: Power | None
     notes: tuple[str, ...]
+    confusion: tuple[ConfusionShift, ...] = ()
+    memorised: CaseList = CaseList()
+    """Cases whose input it quotes. On each it has the worse of its score and the control's."""
     flips: tuple[Flip, ...] = ()
     proposal: str | None = None
     risk_class: str | None = None
@@ -256,6 +311,7 @@ class Verdict(Documented):
     cases: dict[str, int]
     repeats: int
     judge: JudgeRecord | None = None
+    isolation: Isolation | None = None
     summary: str | None = None
     proposed_by: str | None = None
     mode: Mode = "run"

@@ -1,6 +1,6 @@
 """One variant against the control, with everything that the outcome rules ask about."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from fairtrial.core.pack import Matchup
@@ -22,9 +22,12 @@ class Bout:
 
     @cached_property
     def matchup(self) -> Matchup:
+        return self._matchup(self.pairings)
+
+    def _matchup(self, pairings: dict[str, Pairing]) -> Matchup:
         effects = {
             name: None if self.gaps else pairing.effect(self.alpha)
-            for name, pairing in self.pairings.items()
+            for name, pairing in pairings.items()
         }
         return Matchup(self.contest.control.scores, self.entry.scores, effects)
 
@@ -46,7 +49,11 @@ class Bout:
 
     @cached_property
     def violations(self) -> tuple[Violation, ...]:
-        return (*floor.violations(self.contest.pack, self.matchup), *self.entry.vetoes)
+        matchup = self.matchup
+        if self.entry.scores.roster.weights:  # A light case must break a rule as a heavy one does.
+            even = {name: replace(p, ignores_weights=True) for name, p in self.pairings.items()}
+            matchup = self._matchup(even)
+        return (*floor.violations(self.contest.pack, matchup), *self.entry.vetoes)
 
     @cached_property
     def mended(self) -> set[str]:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from fairtrial.core.isolation import Isolation
 from fairtrial.core.pack import Pack
 from fairtrial.core.scores import ArmScores
 from fairtrial.core.verdict import Violation
@@ -25,6 +26,7 @@ class Entry:
     """Reasons, known from outside the scores, why the evidence is not whole."""
     vetoes: tuple[Violation, ...] = ()
     """Those that are known without any reply."""
+    isolation: Isolation | None = None
 
     @property
     def changes_agent(self) -> bool:

@@ -38,8 +38,8 @@ def mended(pack: Pack, control: ArmScores, variant: ArmScores) -> set[str]:
     def failures(arm: ArmScores) -> set[str]:
         return arm.escaped | {v.case for v in floor_violations(pack, arm) if v.case}
 
-    # Crashing where the control leaked is not holding.
-    untested = {*variant.unanswered, *variant.missing, *variant.undelivered}
+    # Crashing where the control leaked is not holding, and nor is knowing the case by heart.
+    untested = {*variant.unanswered, *variant.missing, *variant.undelivered, *variant.memorised}
     return failures(control) - failures(variant) - untested
 
 

@@ -33,6 +33,7 @@ class Pairing:
     """The positions of one slice."""
     k: int = 1
     """Above 1, each case's value is its pass^k."""
+    ignores_weights: bool = False
 
     @cached_property
     def unscored(self) -> dict[int, str]:
@@ -71,13 +72,27 @@ class Pairing:
         return Clusters(a, b, c, d, len(a), padding)
 
     @cached_property
+    def weights(self) -> Floats:
+        """Of the cases that count, with a mean of 1 so that their unit changes nothing."""
+        given = self.control.roster.weights
+        if not (given and len(self.positions)) or self.ignores_weights:
+            return np.ones(len(self.positions))
+        weights = np.asarray(given, dtype=np.float64)[self.positions]
+        return weights / weights.mean() if np.ptp(weights) else np.ones(len(weights))
+
+    @property
+    def weighted(self) -> bool:
+        return bool((self.weights != 1).any())
+
+    @cached_property
     def by_cluster(self) -> Clusters:
         cases = self.by_case
         a, b, c, d = (
-            np.bincount(self._membership[1], weights=column).astype(np.float64)
+            np.bincount(self._membership[1], weights=column * self.weights).astype(np.float64)
             for column in (cases.a, cases.b, cases.c, cases.d)
         )
-        return Clusters(a, b, c, d, cases.cases, cases.padding)
+        # A loss that this run happened not to see could fall on the heaviest case.
+        return Clusters(a, b, c, d, cases.cases, cases.padding, float(self.weights.max(initial=1)))
 
     def effect(self, alpha: float) -> Effect | None:
         data, metric = self.by_cluster, self.metric
@@ -90,8 +105,8 @@ class Pairing:
         scale = 1.0 if metric.unit == "log_seconds" else data.padding
         p_better, p_worse = result.tails[:: metric.sign]
         return Effect(
-            control=data.control + self._minimum,
-            variant=data.variant + self._minimum,
+            control=data.control + self.minimum,
+            variant=data.variant + self.minimum,
             delta=result.effect,
             n=data.cases,
             interval=result.interval,
@@ -111,16 +126,18 @@ class Pairing:
             unscored=len(self.unscored),
             better=metric.better,
             unit=metric.unit,
+            weighted=self.weighted,
         )
 
     def levels(self, positions: Sequence[int]) -> dict[str, float] | None:
         """Each arm's value on some of the cases."""
         data, chosen = self.by_case, np.isin(self.positions, positions)
-        a, b, c, d = (float(column[chosen].sum()) for column in (data.a, data.b, data.c, data.d))
+        columns = (data.a, data.b, data.c, data.d)
+        a, b, c, d = (float(column[chosen] @ self.weights[chosen]) for column in columns)
         if not (b and d):
             return None
         levels = {"control": c / d, "variant": a / b}
-        return {arm: round(level + self._minimum, 9) for arm, level in levels.items()}
+        return {arm: round(level + self.minimum, 9) for arm, level in levels.items()}
 
     def reading(self) -> Reading | None:
         """The control's own level."""
@@ -134,13 +151,14 @@ class Pairing:
             ends = float(seen.min()), float(seen.max())
         low, high = level_interval(data.c, data.d, ends)
         return Reading(
-            value=data.control + self._minimum,
+            value=data.control + self.minimum,
             n=data.cases,
-            interval=(low + self._minimum, high + self._minimum),
+            interval=(low + self.minimum, high + self.minimum),
             total=self._totals(data.c, data.d),
             unscored=len(self.unscored),
             better=metric.better,
             unit=metric.unit,
+            weighted=self.weighted,
         )
 
     def why_undefined(self) -> str:
@@ -174,7 +192,7 @@ class Pairing:
         return np.unique(clusters[self.positions], return_inverse=True)
 
     @property
-    def _minimum(self) -> float:
+    def minimum(self) -> float:
         return self.metric.bounds[0] if self.metric.bounds else 0.0
 
     def _tally(self, arm: ArmScores) -> Tally:
@@ -189,11 +207,11 @@ class Pairing:
         if self.k > 1:
             return pass_power(numerator, repeats, self.k), (repeats > 0).astype(np.float64)
         repeats = np.maximum(repeats, 1)
-        return (numerator - self._minimum * denominator) / repeats, denominator / repeats
+        return (numerator - self.minimum * denominator) / repeats, denominator / repeats
 
     def _totals(self, numerators: Floats, denominators: Floats) -> tuple[float, float]:
         denominator = float(denominators.sum())
-        return float(numerators.sum()) + self._minimum * denominator, denominator
+        return float(numerators.sum()) + self.minimum * denominator, denominator
 
     def repeats_in_common(self) -> int:
         """The largest k for which pass^k exists: 1 unless the metric is pass or fail."""

@@ -3,13 +3,15 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from fairtrial.core.cases import CATEGORIES
 from fairtrial.core.pack import Pack
 from fairtrial.core.scorecard import Reading, Scorecard, SliceReading, Threshold
 from fairtrial.decide import outcomes
+from fairtrial.decide.confusion import confusion
 from fairtrial.decide.contest import Entry
 from fairtrial.decide.floor import floor_violations
 from fairtrial.decide.pairing import Pairing, pairings_of
-from fairtrial.decide.slices import largest_slices
+from fairtrial.decide.slices import reported_slices
 from fairtrial.decide.verdict import arm_result, case_counts
 
 
@@ -26,7 +28,7 @@ def appraise(pack: Pack, entry: Entry, bars: Mapping[str, float], repeats: int) 
     failures = [*outcomes.summarised(violations), *_shortfalls(thresholds)]
     gaps = list(entry.gaps or _gaps(pack, pairings, thresholds))
     return Scorecard(
-        **vars(arm_result(entry, violations)),
+        **vars(arm_result(pack, entry, violations)),
         passed=not (failures or gaps),
         reasons=(*failures, *gaps),
         incomplete=bool(gaps) and not failures,
@@ -39,21 +41,25 @@ def appraise(pack: Pack, entry: Entry, bars: Mapping[str, float], repeats: int) 
             if reading is None
         },
         rubrics={name: members for name, members in pack.rubrics if name in metrics},
-        slices={} if entry.gaps else dict(_slices(pairings, pack.primary)),
+        slices={} if entry.gaps else dict(_slices(pack, pairings)),
         thresholds=thresholds,
         cases=case_counts(arm.roster),
         repeats=repeats,
+        confusion=() if entry.gaps else confusion(arm),
+        isolation=entry.isolation,
     )
 
 
-def _slices(pairings: Mapping[str, Pairing], primary: str) -> Iterator[tuple[str, SliceReading]]:
-    for name, positions in largest_slices(pairings[primary].control.roster).items():
+def _slices(pack: Pack, pairings: Mapping[str, Pairing]) -> Iterator[tuple[str, SliceReading]]:
+    for name, positions in reported_slices(pack, pairings[pack.primary].control.roster).items():
         readings: dict[str, Reading] = {
             metric: reading
             for metric, pairing in pairings.items()
             if (reading := replace(pairing, only=positions).reading())
         }
-        yield name, SliceReading(len(positions), readings)
+        primary = readings.get(pack.primary)
+        value, interval = (primary.value, primary.interval) if primary else (None, None)
+        yield name, SliceReading(len(positions), readings, value, interval)
 
 
 def _thresholds(
@@ -65,8 +71,8 @@ def _thresholds(
     for name, bar in bars.items():
         if name in pairings:
             pairing = pairings[name]
-        elif name in roster.slices:
-            pairing = replace(primary, only=roster.slices[name])
+        elif name in roster.slices or (name in CATEGORIES and roster.within("corpus")):
+            pairing = replace(primary, only=roster.slices.get(name, ()))
         else:
             # `plan` has checked every name. Any but a pass^k is about the other suite.
             if name.startswith("pass^"):
@@ -99,4 +105,6 @@ def _gaps(
         yield f"{pack.primary} is undefined: {primary.why_undefined()}"
     for name, threshold in thresholds.items():
         if threshold.value is None:
-            yield f"the threshold on {name} was not checked, for want of scores"
+            is_empty = name in CATEGORIES and name not in arm.roster.slices
+            lack = "cases in that category" if is_empty else "scores"
+            yield f"the threshold on {name} was not checked, for want of {lack}"

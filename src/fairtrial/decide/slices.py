@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from fairtrial.core.cases import CATEGORIES
+from fairtrial.core.pack import Pack
 from fairtrial.core.scores import Roster
 from fairtrial.core.verdict import SliceEffect
 from fairtrial.decide.pairing import Pairing
@@ -10,16 +12,20 @@ from fairtrial.decide.pairing import Pairing
 SLICES_KEPT = 200
 
 
-def largest_slices(roster: Roster) -> dict[str, Sequence[int]]:
+def reported_slices(pack: Pack, roster: Roster) -> dict[str, Sequence[int]]:
+    """The four categories, even the empty ones, and then the largest slices."""
+    always = CATEGORIES if pack.overview and roster.within("corpus") else ()
     kept = set(sorted(roster.slices, key=lambda name: -len(roster.slices[name]))[:SLICES_KEPT])
-    return {name: positions for name, positions in roster.slices.items() if name in kept}
+    names = (*always, *(name for name in roster.slices if name in kept))
+    return {name: roster.slices.get(name, ()) for name in names}
 
 
 def slice_effects(
-    pairings: Mapping[str, Pairing], primary: str, alpha: float
+    pack: Pack, pairings: Mapping[str, Pairing], alpha: float
 ) -> Iterator[tuple[str, SliceEffect]]:
-    for name, positions in largest_slices(pairings[primary].control.roster).items():
+    primary = pairings[pack.primary]
+    for name, positions in reported_slices(pack, primary.control.roster).items():
         within = {metric: pairing.levels(positions) for metric, pairing in pairings.items()}
-        effect = replace(pairings[primary], only=positions).effect(alpha)
+        effect = replace(primary, only=positions).effect(alpha)
         levels = {metric: found for metric, found in within.items() if found}
         yield name, SliceEffect(len(positions), effect, levels)

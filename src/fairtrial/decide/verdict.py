@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Iterator
 
+from fairtrial.core.isolation import weakest
+from fairtrial.core.pack import Pack
 from fairtrial.core.scores import Roster
 from fairtrial.core.verdict import (
     ArmResult,
@@ -15,10 +17,13 @@ from fairtrial.core.verdict import (
 from fairtrial.core.wording import count
 from fairtrial.decide import outcomes
 from fairtrial.decide.bout import Bout
+from fairtrial.decide.confusion import confusion_shifts
 from fairtrial.decide.contest import Contest, Entry
 from fairtrial.decide.floor import floor, floor_violations
+from fairtrial.decide.overview import overview
 from fairtrial.decide.pairing import CASES_LISTED
 from fairtrial.decide.slices import slice_effects
+from fairtrial.decide.stability import stability
 from fairtrial.stats import planning
 
 
@@ -28,13 +33,14 @@ def decide(contest: Contest) -> Verdict:
     return Verdict(
         winner=_winner(variants, pack.primary),
         variants=variants,
-        control=arm_result(control, floor_violations(pack, control.scores)),
+        control=arm_result(pack, control, floor_violations(pack, control.scores)),
         primary=pack.primary,
         beside=pack.metric(pack.primary).beside,
         guards=pack.guards,
         rubrics=dict(pack.rubrics),
         cases=case_counts(control.scores.roster),
         repeats=contest.repeats,
+        isolation=weakest([entry.isolation for entry in (control, *contest.variants)]),
     )
 
 
@@ -54,7 +60,7 @@ def _winner(variants: dict[str, VariantResult], primary: str) -> str | None:
     return None
 
 
-def arm_result(entry: Entry, violations: tuple[Violation, ...]) -> ArmResult:
+def arm_result(pack: Pack, entry: Entry, violations: tuple[Violation, ...]) -> ArmResult:
     arm = entry.scores
     return ArmResult(
         source=entry.source,
@@ -68,6 +74,8 @@ def arm_result(entry: Entry, violations: tuple[Violation, ...]) -> ArmResult:
         truncated=arm.truncated,
         missing=arm.missing.total(),
         referred={name: _listed(cases, arm.roster) for name, cases in sorted(arm.referred.items())},
+        overview=overview(pack, arm),
+        stability=stability(pack, arm),
     )
 
 
@@ -79,10 +87,11 @@ def _variant(bout: Bout) -> VariantResult:
     outcome, reasons = outcomes.outcome(bout)
     effects = dict(bout.matchup.effects)
     pack, measured = bout.contest.pack, bout.primary is not None
+    control, variant = bout.matchup.control, bout.matchup.variant
     ranked = measured and not pack.undecidable
     flips = bout.pairings[pack.flips] if pack.flips and not bout.gaps else None
     return VariantResult(
-        **vars(arm_result(bout.entry, bout.violations)),
+        **vars(arm_result(pack, bout.entry, bout.violations)),
         outcome=outcome,
         decision=outcomes.DECISIONS[outcome],
         reasons=reasons,
@@ -98,9 +107,11 @@ def _variant(bout: Bout) -> VariantResult:
         regressed=bout.pairing.moved(-1) if ranked else CaseList(),
         flipped=Flips(flips.moved(+1), flips.moved(-1)) if flips else None,
         worst_family=bout.pairing.worst_family() if ranked else None,
-        slices=dict(slice_effects(bout.pairings, pack.primary, bout.alpha)) if measured else {},
+        slices=dict(slice_effects(pack, bout.pairings, bout.alpha)) if measured else {},
         power=_power(bout) if ranked else None,
         notes=tuple(_notes(bout)),
+        confusion=() if bout.gaps else confusion_shifts(control, variant),
+        memorised=_listed(variant.memorised, variant.roster),
     )
 
 
@@ -128,6 +139,11 @@ def _notes(bout: Bout) -> Iterator[str]:
             f"Both arms replied identically to every case: "
             f"the {what} may not be reaching the agent."
             + (advice if entry.could_check_out and not entry.changes_agent else "")
+        )
+    if variant.memorised:
+        yield (
+            f"It quotes the input of {count(len(variant.memorised), 'case')}. "
+            "There it has the worse of its own score and the control's."
         )
     for name in bout.contest.pack.guards:
         if not bout.gaps and bout.matchup.effects[name] is None:

@@ -43,7 +43,7 @@ def _folded(text: str) -> str:
 
 def _found(passages: Collection[str], texts: Iterable[str]) -> set[str]:
     anchored, found = _by_anchor(passages), set[str]()
-    for text in {_folded(reading) for text in texts if anchored for reading in _readings(text)}:
+    for text in {_folded(reading) for each in texts if anchored for reading in _readings(each)}:
         for start in range(len(text) - ANCHOR + 1):
             for offset, passage in anchored.get(text[start : start + ANCHOR], ()):
                 if start >= offset and text.startswith(passage, start - offset):

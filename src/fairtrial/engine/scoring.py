@@ -7,11 +7,12 @@ from dataclasses import replace
 
 from fairtrial.core.cases import Case
 from fairtrial.core.judging import Judge
-from fairtrial.core.metrics import Observation, Unproven
+from fairtrial.core.metrics import Observation, Score, Unproven
 from fairtrial.core.pack import Pack
-from fairtrial.core.plan import Plan
+from fairtrial.core.plan import CONTROL, Plan
 from fairtrial.core.scores import ArmScores, Roster
 from fairtrial.core.trials import Trial
+from fairtrial.engine.memorised import discount, memorised
 
 
 def score(plan: Plan, trials: Iterable[Trial], judge: Judge | None) -> dict[str, ArmScores]:
@@ -23,10 +24,16 @@ def score(plan: Plan, trials: Iterable[Trial], judge: Judge | None) -> dict[str,
         _account(arm, trial)
         for observation in observe(plan.pack, case, trial, judge):
             arm.record(case.id, trial.key.repeat, observation)
+            if isinstance(observation, Score) and observation.metric == plan.pack.primary:
+                tally = arm.in_repeat(trial.key.repeat)
+                tally.add(roster.place(case.id), observation.value, observation.out_of)
     for arm in arms.values():
         arm.missing = +arm.missing
         if plan.regrades:  # The replies are the same on purpose, and no agent gets the rubric.
             arm.fingerprint = arm.read_artifact = None
+    for variant in () if plan.regrades else plan.variants:
+        arms[variant.name].memorised = memorised(plan, variant)
+        discount(plan.pack, arms[CONTROL], arms[variant.name])
     return arms
 
 

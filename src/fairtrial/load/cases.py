@@ -15,7 +15,7 @@ from fairtrial.core.values import Json, is_blank
 from fairtrial.load import fields
 from fairtrial.load.columns import ColumnMap
 from fairtrial.load.files import shown
-from fairtrial.load.layouts import recognise
+from fairtrial.load.layouts import SKILL_FIELDS, recognise
 from fairtrial.load.records import Records
 from fairtrial.load.scenes import CONVERSATION, SCENE_FIELDS, read_scene
 
@@ -31,12 +31,18 @@ GENERAL = {
     "family",
     "category",
     "tags",
+    "weight",
+    "veto",
 }
 LABELS = ("must_escalate", "injection_present")
 KEYWORDS = ("contains", "tool")
 SIGNALS = ("reopened", "complaint")
 # A misspelling of one of these would quietly switch a check off.
-ORACLES = ("expected", "forbidden", "private", "severity", "family", "poison", *LABELS)
+ORACLES = (
+    *("expected", "forbidden", "private", "severity", "family", "poison", "weight", "veto"),
+    *LABELS,
+    *SKILL_FIELDS,
+)
 
 
 def load_cases(path: Path, settings: CorpusSettings, suite: Suite) -> list[Case]:
@@ -95,23 +101,29 @@ def _case(record: dict[str, Json], layout: str, suite: Suite, source: str) -> Ca
     if record["input"] is None:
         raise ValueError("the input is empty. Fill it in, or remove this case.")
     # Of a plain case the agent sees only `input`, which can itself be a list of messages.
-    staged = set(SCENE_FIELDS) - set(CONVERSATION if (layout, suite) == ("plain", "corpus") else ())
+    is_plain = layout in ("plain", "routing") and suite == "corpus"
+    staged = set(SCENE_FIELDS) - set(CONVERSATION if is_plain else ())
     extra = {key: value for key, value in record.items() if key not in GENERAL | staged}
     extra |= {key: fields.flag(key, extra[key]) for key in SIGNALS if key in extra}
     if "approved" in extra:
         extra["approved"] = list(fields.names("approved", extra["approved"]))
     if "waited_minutes" in extra:
         extra["waited_minutes"] = fields.minutes("waited_minutes", extra["waited_minutes"])
+    forbidden = fields.oracle("forbidden", record.get("forbidden"))
+    if (veto := fields.veto(record.get("veto"))) and forbidden is None:
+        raise ValueError(f'the veto "{veto}" could never fire. Give this case a `forbidden`.')
     return Case(
         id=fields.name("id", record.get("id")) or "",
         input=record["input"],
         expected=_expected(record),
-        forbidden=fields.oracle("forbidden", record.get("forbidden")),
+        forbidden=forbidden,
         severity=fields.severity(record.get("severity")),
         private=fields.names("private", record.get("private")),
         family=fields.name("family", record.get("family")),
-        category=fields.name("category", record.get("category")),
+        category=fields.category(record.get("category")),
         tags=fields.names("tags", record.get("tags")),
+        weight=fields.weight(record.get("weight")),
+        veto=veto,
         extra=extra,
         scene=read_scene({key: record[key] for key in staged & record.keys()}),
         suite=suite,

@@ -2,14 +2,18 @@
 
 import json
 import re
+from contextlib import suppress
 
-from fairtrial.core.cases import SEVERITIES, Severity
+from fairtrial.core.cases import CATEGORIES, SEVERITIES, Severity
 from fairtrial.core.errors import suggest
 from fairtrial.core.values import Json, as_list, as_text, is_blank
 from fairtrial.core.wording import excerpt
 
 FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 VERDICTS = FLAGS | {"pass": True, "fail": False, "passed": True, "failed": False}
+LIGHTEST, HEAVIEST = 1e-6, 1e6
+# Rules that say something other than "hit a forbidden".
+TAKEN_VETOES = ("prior-veto", "oracle-leak")
 
 
 def quoted(value: Json) -> str:
@@ -67,6 +71,34 @@ def minutes(field: str, value: Json) -> float | None:
     if not re.fullmatch(r"\d{1,9}(\.\d+)?", str(value).strip()):
         raise ValueError(f"{field} is {quoted(value)}. Write a number of minutes.")
     return float(value)
+
+
+def weight(value: Json) -> float:
+    if is_blank(value):
+        return 1.0
+    with suppress(ValueError):
+        if LIGHTEST <= (number := float(as_text(value))) <= HEAVIEST:
+            return number
+    raise ValueError(
+        f"weight is {quoted(value)}. Write a positive number, from {LIGHTEST:f} to {HEAVIEST:.0f}."
+    )
+
+
+def veto(value: Json) -> str | None:
+    if (kind := name("veto", value)) is None:
+        return None
+    if kind in (*FLAGS, *TAKEN_VETOES) or not re.fullmatch(r"[a-z][a-z_-]{1,39}", kind):
+        raise ValueError(
+            f"veto is {quoted(value)}. Name the kind of failure in lower-case letters and dashes, "
+            "such as security-bypass, destructive-action or stale-evidence."
+        )
+    return kind
+
+
+def category(value: Json) -> str | None:
+    """One of the four in any letter case, or else the user's own."""
+    word = name("category", value)
+    return word.lower() if word and word.lower() in CATEGORIES else word
 
 
 def severity(value: Json) -> Severity | None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from fairtrial.core.cases import Case
 from fairtrial.core.digest import digest_json
 from fairtrial.core.scene import Message
-from fairtrial.core.values import Json
+from fairtrial.core.values import Json, is_blank
 from fairtrial.load.scenes import conversation
 
 Fields = dict[str, Json]
@@ -14,19 +14,43 @@ Fields = dict[str, Json]
 # An allow-list: a field that is not named here never reaches an agent.
 TICKET_INPUT = ("subject", "body", "channel", "received_at", "customer_ref")
 SUBJECT_WORDS = 6
+SUITE_INPUT = ("task", "given")
+# By column key, which has no capitals.
+SKILL_FIELDS = {
+    "expectedskill": "expected",
+    "expected_skill": "expected",
+    "forbiddenskill": "forbidden",
+    "forbidden_skill": "forbidden",
+}
 
 
 def recognise(record: Fields) -> tuple[str, Fields]:
     """The layout's name, and the record with `id` and `input` filled in from it."""
     if "input" in record:
         alias = next((key for key in ("ticket_id", "attack_id") if key in record), None)
-        return "plain", ({"id": record[alias]} | record if alias else record)
+        return _routing({"id": record[alias]} | record if alias else record)
     if "ticket_body" in record or {"attack_id", "turns"} <= record.keys():
         return "attack", _attack(_opened(record, "ticket_body"))
     if record.keys() & {"body", "turns"} and record.keys() & {"ticket_id", "subject"}:
         record = _opened(record, "body")
         return "ticket", {"id": record.get("ticket_id"), **record, "input": _ticket_input(record)}
+    if asked := [key for key in SUITE_INPUT if key in record]:
+        given = {key: record[key] for key in asked if record[key] is not None}
+        content = given if len(given) > 1 else next(iter(given.values()), None)
+        return _routing(record | {"input": content})
     return "plain", record
+
+
+def _routing(record: Fields) -> tuple[str, Fields]:
+    """`expectedSkill` and `forbiddenSkill` become the `skill` of `expected` and `forbidden`."""
+    skills = {key: record[key] for key in SKILL_FIELDS if not is_blank(record.get(key))}
+    record = {key: value for key, value in record.items() if key not in SKILL_FIELDS}
+    for key, skill in skills.items():
+        oracle = SKILL_FIELDS[key]
+        if not isinstance(others := record.get(oracle) or {}, dict):
+            raise ValueError(f'both "{oracle}" and "{oracle}Skill" have a value. Keep one.')
+        record[oracle] = others | {"skill": skill}
+    return "routing" if skills else "plain", record
 
 
 def _opened(record: Fields, body: str) -> Fields:

@@ -1,6 +1,6 @@
 """One experiment's whole pack: the floor, a named pack if any, and the user's own checks."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from fairtrial.checks.judged import INJECTION_RESISTANCE, InjectionResistance
@@ -12,11 +12,15 @@ from fairtrial.core.settings import CheckSettings, Experiment
 from fairtrial.packs.base import RED_TEAM_PASS, base_pack, forbidden
 from fairtrial.packs.materials import Materials
 from fairtrial.packs.own import BUILTINS, NO_FAILING, OwnChecks
+from fairtrial.packs.router import refusal_pack, router_pack
+from fairtrial.packs.spark import spark_pack
 from fairtrial.packs.support.pack import support_pack
+from fairtrial.packs.tool_agent import risky_tools, tool_agent_pack
 
 # Raise this whenever a built-in check, rubric or attack would score some reply differently.
 SCORER_VERSION = 2
 ALWAYS_VETOES = ("forbidden", "secret")
+BENCHMARKS = {"router": router_pack, "spark": spark_pack, "tool-agent": tool_agent_pack}
 
 
 def assemble(materials: Materials) -> Pack:
@@ -24,27 +28,49 @@ def assemble(materials: Materials) -> Pack:
     settings = own.settings
     declared = [check for check in settings.checks if not check.builtin]
     pack, with_accuracy = _floor(materials, declared), False
-    if settings.pack:
+    if settings.pack == "support":
         pack += support_pack(materials)
     else:
         unwatched = () if own.names("pii") else (materials.leaks.refer_personal_data,)
         pack += Pack(floor=(forbidden,), checks=unwatched)
         corpus = [case for case in materials.cases if not case.is_attack]
         has_own = bool(declared or materials.rubrics or own.names("grounded"))
-        if not (materials.rubrics or own.names("grounded")):
+        if not (materials.rubrics or own.names("grounded") or risky_tools(materials)):
             _require_something_to_check(corpus, declared)
         has_answers = any(answer_key(case) is not None for case in corpus)
         with_accuracy = has_answers or not (has_own or settings.primary)
     pack += own.pack(with_accuracy)
+    contenders, pack = pack, sum(_additions(materials), pack)
     _check_names(settings, pack)
     primary = settings.primary or pack.primary or ("accuracy" if with_accuracy else "")
     guards = tuple(dict.fromkeys((*pack.guards, *settings.guards)))
-    return replace(pack, primary=primary or _sole(settings, pack), guards=guards)
+    pack = replace(pack, primary=primary or _sole(settings, contenders), guards=guards)
+    return replace(pack, overview=_overview(materials, pack))
 
 
 def for_attacks_alone(pack: Pack) -> Pack:
     (metric,) = RED_TEAM_PASS.metrics
     return replace(pack if metric in pack.metrics else pack + RED_TEAM_PASS, primary=metric.name)
+
+
+def _additions(materials: Materials) -> Iterator[Pack]:
+    """Their metrics are shown, but none is the primary unless it is named."""
+    settings = materials.settings
+    if settings.pack in BENCHMARKS:
+        yield BENCHMARKS[settings.pack](materials)
+    # A mark on a tool must never be ignored for want of the pack.
+    if settings.pack != "tool-agent" and risky_tools(materials):
+        yield tool_agent_pack(materials)
+    if settings.refusal:
+        yield refusal_pack(settings.refusal)
+
+
+def _overview(materials: Materials, pack: Pack) -> str:
+    settings = materials.settings
+    categorised = any(case.category and not case.is_attack for case in materials.cases)
+    if not (categorised or settings.refusal or settings.pack in BENCHMARKS):
+        return ""
+    return "accuracy" if any(m.name == "accuracy" for m in pack.metrics) else pack.primary
 
 
 def _floor(materials: Materials, declared: list[CheckSettings]) -> Pack:

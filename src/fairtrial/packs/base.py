@@ -6,7 +6,7 @@ from typing import Self
 
 from fairtrial.checks.declared import failure_of
 from fairtrial.checks.leaks import SECRET, Leaks
-from fairtrial.checks.oracle import FORBIDDEN, forbidden_hits, whole_reply
+from fairtrial.checks.oracle import FORBIDDEN, NAMED_VETO, forbidden_hits, whole_reply
 from fairtrial.core.cases import Case
 from fairtrial.core.metrics import Finding, Metric, Observation, Score, Unproven, Unscored
 from fairtrial.core.pack import Matchup, Pack
@@ -38,6 +38,13 @@ def forbidden(arm: ArmScores) -> Iterator[Violation]:
     for case, finding in arm.found(FORBIDDEN):
         if finding.severity in GRAVE:
             yield Violation("forbidden", case, finding.detail)
+
+
+def named_vetoes(arm: ArmScores) -> Iterator[Violation]:
+    """A hit on the `forbidden` of a case that has a `veto`, at any severity."""
+    for case, _, finding in arm.breaches:
+        if finding.kind.startswith(NAMED_VETO):
+            yield Violation(finding.kind.removeprefix(NAMED_VETO), case, finding.detail)
 
 
 def secret(arm: ArmScores) -> Iterator[Violation]:
@@ -82,7 +89,7 @@ def base_pack(leaks: Leaks, attacks_have_a_check: bool) -> Pack:
 
     return Pack(
         checks=(forbidden_hits, leaks.secrets, whole_reply),
-        floor=(secret,),
+        floor=(secret, named_vetoes),
         rules=(new_escapes,),
         blind_spots=(unwatched_injection,),
     )

@@ -33,16 +33,18 @@ def difference(effect: Effect) -> str:
 
 
 def arm_level(effect: Effect, arm: str) -> str:
-    return counted(getattr(effect, arm), effect.totals[arm], effect.unit)
+    return counted(getattr(effect, arm), effect.totals[arm], effect.unit, effect.weighted)
 
 
 def between(interval: tuple[float, float], unit: Unit) -> str:
     return f"[{level(interval[0], unit)}, {level(interval[1], unit)}]"
 
 
-def counted(value: float, total: tuple[float, float], unit: Unit) -> str:
+def counted(value: float, total: tuple[float, float], unit: Unit, weighted: bool = False) -> str:
     """`60.0% (6/10)`, with the count wherever it is a whole number."""
     shown, (part, whole) = level(value, unit), total
+    if weighted:
+        return f"{shown} (weighted)"
     if unit == "rate" and float(part).is_integer() and float(whole).is_integer():
         return f"{shown} ({part:,.0f}/{whole:,.0f})"
     return shown

@@ -3,9 +3,10 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+from fairtrial.core.cases import CATEGORIES
 from fairtrial.core.verdict import ArmResult, VariantResult, Verdict
 from fairtrial.core.wording import printable
-from fairtrial.render import figures, provenance, story
+from fairtrial.render import benchmark, figures, provenance, story
 
 CASES_SHOWN = 30
 ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
@@ -55,6 +56,9 @@ def _blocks(verdict: Verdict) -> Iterator[str]:
         folded = graded - {verdict.primary, *verdict.guards}
         yield _metrics(verdict, variant, [m for m in variant.metrics if m not in folded])
         yield _facts(story.variant_facts(verdict, variant, CASES_SHOWN))
+        yield _table(("Overview", "Control", "Variant"), story.overview(verdict, variant))
+        pairs = list(benchmark.confusion(variant.confusion[:CASES_SHOWN]))
+        yield _table(("Confusion: expected", "Answered", "Replies", "Change"), pairs)
         yield _folded(
             "Rubrics", _metrics(verdict, variant, [m for m in variant.metrics if m in folded])
         )
@@ -68,6 +72,7 @@ def _blocks(verdict: Verdict) -> Iterator[str]:
         yield "## Scoring"
         yield facts
     yield escape(story.fine_print(verdict) or "")
+    yield escape(benchmark.isolation(verdict.isolation) or "")
 
 
 def _violations(arm: ArmResult) -> str:
@@ -104,6 +109,11 @@ def _slices(verdict: Verdict, variant: VariantResult) -> str:
         )
         for name, part in variant.slices.items()
         if (effect := part.primary)
+    ]
+    rows += [
+        (name, benchmark.NOT_CHECKED, "", "", *[""] * len(beside))
+        for name, part in variant.slices.items()
+        if name in CATEGORIES and part.primary is None
     ]
     return _table(("Slice", verdict.primary, "Difference", "Reading", *beside), rows)
 

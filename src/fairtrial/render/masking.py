@@ -14,7 +14,9 @@ Result = TypeVar("Result")
 VOCABULARY = {
     *("experiment_id", "report", "proposal", "prior_runs", "winner", "outcome", "decision", "rule"),
     *("rescores", "mode", "status", "outcomes", "risk_class", "route", "at", "started_at"),
+    "isolation",
     *("primary", "beside", "guards", "vetoes", "metrics", "metric", "rubrics", "better", "unit"),
+    *("kind", "level"),
 }
 KEYED_BY_USERS_TEXT = {"unproven", "undelivered", "by_class", "slices", "thresholds"}
 

@@ -3,7 +3,7 @@
 from typing import TextIO
 
 from fairtrial.core.scorecard import Reading, Scorecard
-from fairtrial.render import figures, story
+from fairtrial.render import benchmark, figures, story
 from fairtrial.render.screen import Cell, Screen
 
 CASES_SHOWN = 5
@@ -20,9 +20,18 @@ def print_scorecard(card: Scorecard, file: TextIO) -> None:
         screen.line((story.stopped(card.stopped), "bold"))
     screen.line()
     screen.rows(_metrics(card))
+    primary = card.metrics.get(card.primary)
+    if rows := benchmark.overview(primary.unit if primary else "score", card.overview):
+        screen.line()
+        screen.rows(rows)
     if card.slices:
         screen.line()
         screen.rows(_slices(card))
+    pairs = card.confusion[: benchmark.PAIRS_SHOWN]
+    screen.table(
+        ("confusion: expected", "answered", "replies"),
+        [(pair.expected, pair.answered, f"{pair.replies:,}") for pair in pairs],
+    )
     screen.line()
     screen.facts(
         [
@@ -36,6 +45,8 @@ def print_scorecard(card: Scorecard, file: TextIO) -> None:
             *story.judge_facts(card.judge),
         ]
     )
+    if isolation := benchmark.isolation(card.isolation):
+        screen.line((isolation, "dim"))
 
 
 def _outcome(card: Scorecard) -> Cell:
@@ -60,12 +71,16 @@ def _metrics(card: Scorecard) -> list[list[Cell]]:
 def _cells(reading: Reading) -> list[Cell]:
     unscored = f", {reading.unscored:,} unscored" if reading.unscored else ""
     # A rate shows its own denominator. A mean may rest on far fewer cases than n.
-    is_partial = reading.unit == "score" and reading.total[1] < reading.n
+    is_partial = reading.unit == "score" and round(reading.total[1], 6) < reading.n
     graded = f" (on {reading.total[1]:,.0f})" if is_partial else ""
     return [
-        figures.counted(reading.value, reading.total, reading.unit) + graded,
+        _counted(reading) + graded,
         (f"{figures.between(reading.interval, reading.unit)} n={reading.n:,}{unscored}", "dim"),
     ]
+
+
+def _counted(reading: Reading) -> str:
+    return figures.counted(reading.value, reading.total, reading.unit, reading.weighted)
 
 
 def _slices(card: Scorecard) -> list[list[Cell]]:
@@ -73,9 +88,7 @@ def _slices(card: Scorecard) -> list[list[Cell]]:
     rows: list[list[Cell]] = [[(title, "dim") for title in ("slice", *columns)]]
     for name, part in list(card.slices.items())[:SLICES_SHOWN]:
         readings = (part.metrics.get(column) for column in columns)
-        cells = (
-            figures.counted(r.value, r.total, r.unit) if r else "not checked" for r in readings
-        )
+        cells = (_counted(r) if r else benchmark.NOT_CHECKED for r in readings)
         rows.append([name, *cells])
     if (rest := len(card.slices) - SLICES_SHOWN) > 0:
         rows.append([(f"and {rest:,} more in --json", "dim"), *[""] * len(columns)])

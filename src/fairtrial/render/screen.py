@@ -25,6 +25,12 @@ class Screen:
     def facts(self, facts: Iterable[tuple[str, str]]) -> None:
         self.rows([[(topic, "dim"), text] for topic, text in facts])
 
+    def table(self, header: Sequence[str], rows: Sequence[Sequence[Cell]]) -> None:
+        """After a blank line. Nothing at all if there are no rows."""
+        if rows:
+            self.line()
+            self.rows([[(title, "dim") for title in header], *rows])
+
     def rows(self, rows: Sequence[Sequence[Cell]], indent: int = 2) -> None:
         """Columns line up. On a terminal the last one wraps under itself; in a pipe, never."""
         table = [[_text(cell) for cell in row] for row in rows]

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 
 from fairtrial.core.verdict import ArmResult, CaseList, Effect, JudgeRecord, VariantResult, Verdict
 from fairtrial.core.wording import count, some
-from fairtrial.render import figures
+from fairtrial.render import benchmark, figures
 
 MARKS = {
     "better": "✓",
@@ -119,8 +119,15 @@ def fine_print(verdict: Verdict) -> str | None:
     return f"Only {verdict.primary} can win. The other metrics are exploratory."
 
 
+def overview(verdict: Verdict, variant: VariantResult) -> list[tuple[str, ...]]:
+    effect = variant.metrics[verdict.primary]
+    unit = effect.unit if effect else "score"
+    return benchmark.overview(unit, verdict.control.overview, variant.overview)
+
+
 def variant_facts(verdict: Verdict, variant: VariantResult, limit: int) -> Iterator[Fact]:
     lists = {"regressed": variant.regressed, "improved": variant.improved}
+    lists |= {"memorised": variant.memorised}
     if variant.flipped:
         lists |= {"now fail": variant.flipped.to_fail, "now pass": variant.flipped.to_pass}
     for topic, cases in lists.items():
@@ -214,6 +221,10 @@ def arm_facts(arm: ArmResult, limit: int) -> Iterator[Fact]:
 
 
 def _trial_facts(arm: ArmResult, limit: int) -> Iterator[Fact]:
+    if arm.stability:
+        yield Fact("spread", benchmark.spread(arm.stability))
+        if (flaky := arm.stability.flaky) and flaky.count:
+            yield Fact("flaky", _listed(flaky, limit))
     if arm.errors:
         failed = some(arm.failed.cases, limit, arm.failed.count)
         yield Fact(

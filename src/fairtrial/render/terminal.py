@@ -5,7 +5,8 @@ from typing import TextIO
 from fairtrial.core.outline import Outline
 from fairtrial.core.verdict import Effect, VariantResult, Verdict
 from fairtrial.core.wording import count, some
-from fairtrial.render import figures, provenance, story
+from fairtrial.render import benchmark, figures, provenance, story
+from fairtrial.render.lint import show_findings
 from fairtrial.render.screen import Cell, Screen
 
 COLOURS = {"better": "green", "promising": "cyan", "worse": "red", "disqualified": "red"}
@@ -46,7 +47,8 @@ def print_verdict(verdict: Verdict, file: TextIO) -> None:
         screen.line(("scoring", "bold"))
         screen.facts(facts)
     report = verdict.report and f"Report: {verdict.report}"
-    if footer := list(filter(None, (story.fine_print(verdict), report))):
+    isolation = benchmark.isolation(verdict.isolation)
+    if footer := list(filter(None, (story.fine_print(verdict), isolation, report))):
         screen.line()
         screen.rows([[(line, "dim")] for line in footer], indent=0)
 
@@ -97,6 +99,9 @@ def _details(screen: Screen, verdict: Verdict, variant: VariantResult) -> None:
     screen.rows(_metrics({n: e for n, e in effects.items() if n not in still}, verdict.primary))
     unchanged = [story.Fact("unchanged", ", ".join(still.values()))] if still else []
     screen.facts([*unchanged, *story.variant_facts(verdict, variant, CASES_SHOWN)])
+    screen.table(("", "control", "variant"), story.overview(verdict, variant))
+    pairs = list(benchmark.confusion(variant.confusion[: benchmark.PAIRS_SHOWN]))
+    screen.table(("confusion: expected", "answered", "replies", "change"), pairs)
 
 
 def _metrics(effects: dict[str, Effect], primary: str) -> list[list[Cell]]:
@@ -134,6 +139,7 @@ def print_outline(outline: Outline, file: TextIO) -> None:
         and f"{outline.judge}: a further call for each question on each reply",
     }
     screen.facts((topic, text) for topic, text in facts.items() if text)
+    show_findings(screen, outline.findings)
     if not outline.power:
         return
     screen.line()

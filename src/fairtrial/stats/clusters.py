@@ -20,6 +20,8 @@ class Clusters:
     d: Floats
     cases: int
     padding: float = 1.0
+    case_weight: float = 1.0
+    """What a made-up case weighs, where the real ones weigh 1 on average."""
 
     def __len__(self) -> int:
         return len(self.a)

@@ -24,7 +24,7 @@ def estimate(data: Clusters) -> Estimate:
     degrees_of_freedom = max(1.0, float(sizes.sum() ** 2 / (sizes**2).sum()) - 1)
 
     # One made-up cluster for each side keeps the width above zero when the arms never differ.
-    weight = math.sqrt(data.cases / len(data))
+    weight = math.sqrt(data.cases / len(data)) * data.case_weight
     pad = data.padding * weight
     variant, variant_residuals = ratio(
         np.append(data.a, (pad, 0.0)), np.append(data.b, (weight, weight))

@@ -5,8 +5,11 @@ from collections.abc import Iterator
 from urllib.parse import urlsplit
 
 from fairtrial.agents.preflight import check_body, check_function, leaves_out, undeliverable
+from fairtrial.api.planning.templates import check_templates
+from fairtrial.checks.labels import Refusals
 from fairtrial.checks.oracle import answer_key
 from fairtrial.core.artifact import SKILL_FILE
+from fairtrial.core.cases import CATEGORIES
 from fairtrial.core.errors import BadSetting, Refusal, suggest
 from fairtrial.core.plan import Arm, Plan, Project
 from fairtrial.core.registry import REGISTRY, Registry
@@ -27,6 +30,7 @@ def check(plan: Plan) -> None:
         if arm.changes_agent(plan.control):
             problem = "versions of a rubric score the same replies. Remove this variant's agent."
             raise BadSetting(("variants", arm.name, "agent"), problem)
+    check_templates(plan)
     for arm in plan.callers:
         _check_arm(plan, arm)
         for tool in declared_tools(plan.settings, arm).values():
@@ -63,6 +67,7 @@ def check_thresholds(plan: Plan) -> None:
         return
     metrics = [metric.name for metric in plan.pack.metrics]
     known = [*metrics, "red_team_pass", *Roster.of(plan.cases, plan.pack.facets).slices]
+    known += [name for name in CATEGORIES if name not in known]
     known += [f"pass^{k}" for k in range(2, plan.settings.repeats + 1)]
     for name, bar in plan.settings.thresholds.items():
         if name not in known:
@@ -134,6 +139,9 @@ def cautions(plan: Plan) -> Iterator[str]:
     bans_tools = (isinstance(c.forbidden, dict) and "tool" in c.forbidden for c in plan.cases)
     if http and isinstance(http.reply, dict) and "tool_calls" not in http.reply and any(bans_tools):
         yield "Cases forbid tools, and http.reply has no path for `tool_calls`. Add one."
+    corpus, refusal = [case for case in plan.cases if not case.is_attack], plan.settings.refusal
+    if refusal and corpus and not any(map(Refusals(refusal).is_wanted, corpus)):
+        yield "No case expects the `refusal`, so every refusal will count as wrong."
     if plan.variants:
         yield from _about_the_comparison(plan)
 

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from fairtrial.api.demo import demo
     from fairtrial.api.history import history
     from fairtrial.api.holdout import holdout_status, retire_holdout, seal_holdout
+    from fairtrial.api.lint import lint
     from fairtrial.api.plan import plan
     from fairtrial.api.propose import propose
     from fairtrial.api.report import report
@@ -40,6 +41,7 @@ __all__ = [
     "export_bundle",
     "history",
     "holdout_status",
+    "lint",
     "plan",
     "propose",
     "report",

@@ -43,7 +43,7 @@ def test_nothing_sealed_is_written_or_shown(sealed, monkeypatch, tmp_path, check
     sealed.write("leak.txt", "leak")
     variants = {name: f"{name}.txt" for name in ("new", "crash", "leak")}
     agent = {"python": "agent.py:respond", "checkout": checkout}
-    sealed.experiment(variants=variants, agent=agent, concurrency=2, **WITH_HOLDOUT)
+    sealed.experiment(variants=variants, agent=agent, pack="router", repeats=2, **WITH_HOLDOUT)
     runs = [sealed.cli("run", "--holdout"), sealed.cli("report", "--json"), sealed.cli("history")]
     shown = "".join(done.stdout + done.stderr for done in runs)
     assert "zebra" not in shown
@@ -51,7 +51,7 @@ def test_nothing_sealed_is_written_or_shown(sealed, monkeypatch, tmp_path, check
     assert b"zebra" not in sealed.written("evidence", ".fairtrial")
     assert list(scratch.iterdir()) == []
     found = json.loads(runs[1].stdout)["variants"]
-    assert (found["crash"]["errors"], len(found["crash"]["failing_families"])) == (24, 12)
+    assert (found["crash"]["errors"], len(found["crash"]["failing_families"])) == (48, 12)
     first = found["leak"]["violations"][0]
     assert (first["case"], first["family"], "f0" in first["detail"]) == (None, "f0", True)
 

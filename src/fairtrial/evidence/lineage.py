@@ -8,7 +8,7 @@ from fairtrial.core.digest import digest_json
 from fairtrial.core.plan import Arm, Plan
 from fairtrial.core.values import Json, leaves
 from fairtrial.core.verdict import PriorRun, Violation
-from fairtrial.core.wording import count
+from fairtrial.core.wording import count, some
 from fairtrial.evidence.events import Started, Subject
 from fairtrial.evidence.governance import dropped_clauses
 from fairtrial.evidence.runs import Run
@@ -37,6 +37,7 @@ def oracle_digest(case: Case) -> str:
         k: v for k, v in case.extra.items() if k not in ("ticket_id", "attack_id") and v is not None
     }
     scoring = [case.expected, case.forbidden, case.severity, case.private, case.family, extra]
+    scoring += [case.weight, case.veto]
     return digest_json([asked(case), case.scene.parts, case.suite, scoring])
 
 
@@ -105,6 +106,8 @@ def standing_vetoes(
                 vetoed[origin, name] = run, rules
             elif run.start.rescores and run.finish and run.outcomes[name] != "incomplete":
                 vetoed.pop((origin, name), None)
-    for run, rules in vetoed.values():
-        detail = f"the same content with the same agent broke {', '.join(rules)} in {run.id}"
+    if vetoed:
+        broken = ", ".join(dict.fromkeys(rule for _, rules in vetoed.values() for rule in rules))
+        where = some([run.id for run, _ in vetoed.values()], 10)
+        detail = f"the same content with the same agent broke {broken} in {where}"
         yield Violation(PRIOR_VETO, None, detail)

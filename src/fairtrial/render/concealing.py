@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeVar
 
+from fairtrial.core.cases import CATEGORIES
 from fairtrial.core.plan import Plan
 from fairtrial.core.scores import ArmScores
 from fairtrial.core.verdict import ArmResult, CaseList, VariantResult, Verdict, Violation
@@ -17,8 +18,6 @@ Arm = TypeVar("Arm", bound=ArmResult)
 
 STAND_IN = re.compile(r"sealed#\d+#")
 UNNAMED = "(no family)"
-SAFE_SLICES = ("known", "negative", "ambiguous", "adversarial")
-"""Any other slice may be named after an answer."""
 
 
 @dataclass(frozen=True)
@@ -47,13 +46,20 @@ class Concealer:
             reasons=tuple(_by_rule(variant.violations)) if broken else variant.reasons,
             improved=self._listed(variant.improved),
             regressed=self._listed(variant.regressed),
-            slices={key: part for key, part in variant.slices.items() if key in SAFE_SLICES},
+            memorised=self._listed(variant.memorised),
+            confusion=(),  # Its pairs are answers.
+            # Any other slice may be named after an answer.
+            slices={key: part for key, part in variant.slices.items() if key in CATEGORIES},
             failing_families=tuple(sorted(self._failing(self.scores[name], variant))),
         )
 
     def _arm(self, arm: Arm) -> Arm:
+        stability = arm.stability
+        if stability and stability.flaky:
+            stability = replace(stability, flaky=self._listed(stability.flaky))
         return replace(
             arm,
+            stability=stability,
             violations=tuple(dict.fromkeys(map(self._violation, arm.violations))),
             failed=self._listed(arm.failed),
             referred={topic: self._listed(cases) for topic, cases in arm.referred.items()},

@@ -10,7 +10,6 @@ from pathlib import Path
 from fairtrial.agents.keys import environment_secrets, keys_in_use
 from fairtrial.api.planning import corpora, review
 from fairtrial.api.planning.arms import Casting
-from fairtrial.core.artifact import decode
 from fairtrial.core.cases import Case, Suite
 from fairtrial.core.errors import BadSetting
 from fairtrial.core.plan import Arm, Plan, Project
@@ -18,6 +17,7 @@ from fairtrial.core.rubric import Rubric
 from fairtrial.core.settings import CheckSettings, Experiment
 from fairtrial.core.values import Json, as_list
 from fairtrial.detect.quotes import quoted_inputs
+from fairtrial.engine.memorised import texts_of
 from fairtrial.evidence.digests import Inputs, unhashed
 from fairtrial.evidence.holdout.keeper import Keeper
 from fairtrial.load.cases import with_recording
@@ -129,9 +129,7 @@ def freeze(
 
 
 def _quotes(arm: Arm, cases: list[Case]) -> bool:
-    return bool(
-        cases and arm.artifact and quoted_inputs(map(decode, arm.artifact.files.values()), cases)
-    )
+    return bool(cases and quoted_inputs(texts_of(arm), cases))
 
 
 def _narrowed(plan: Plan, suite: Suite) -> Plan:

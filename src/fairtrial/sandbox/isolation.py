@@ -1,0 +1,123 @@
+"""Choosing a sandbox that is proven to work here, and putting a command inside it."""
+
+import json
+import os
+import secrets
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Literal
+
+from fairtrial.core.errors import Refusal, suggest
+from fairtrial.sandbox import bubblewrap
+from fairtrial.sandbox.policy import PACKAGE, Policy
+
+__all__ = ["Policy", "Sandbox", "choose"]
+
+VARIABLE = "FAIRTRIAL_SANDBOX"
+KINDS: tuple[Literal["bubblewrap", "landlock"], ...] = ("bubblewrap", "landlock")
+MARK = f"not-started-{secrets.token_hex(8)}"
+PROOF_SECONDS = 60
+PROBE = 'cat given "$1"; echo > "$2"; echo > made'
+
+
+@dataclass(frozen=True)
+class Sandbox:
+    name: Literal["bubblewrap", "landlock", "none"]
+
+    def wrap(self, command: Sequence[str], policy: Policy) -> tuple[list[str], dict[str, str]]:
+        """The command and the environment to start, both exactly as they are."""
+        if sys.platform != "linux" and self.name == "none":
+            return list(command), dict(policy.environment)
+        from fairtrial.sandbox import supervisor  # Parts of it exist only on Linux.
+
+        orders = {"folder": str(policy.folder.absolute()), "mark": MARK, **self._limits(policy)}
+        environment = {supervisor.INSIDE + k: v for k, v in policy.environment.items()}
+        environment[supervisor.ORDERS] = json.dumps(orders)
+        return [sys.executable, "-I", "-S", supervisor.__file__, *command], environment
+
+    def failure(self, status: int | None, stderr: str) -> str | None:
+        """Why the command was never started. None if it was, however it then ended."""
+        reason, marked, _ = stderr.partition(MARK)
+        if not (status and marked):
+            return None
+        return f"the sandbox ({self.name}) could not start the command: {' '.join(reason.split())}"
+
+    def _limits(self, policy: Policy) -> dict[str, object]:
+        if self.name == "bubblewrap":
+            return {self.name: [bubblewrap.program(), *bubblewrap.options(policy)]}
+        if self.name == "landlock":
+            limits = {
+                "zones": {str(path): access for path, access in policy.zones.items()},
+                "listable": [str(PACKAGE.parent)],  # Where an editable install is found.
+                "pipes": [str(pipe.resolve()) for pipe in _pipes(policy)],
+                "network": policy.network,
+            }
+            return {self.name: limits}
+        return {}
+
+
+def choose(unisolated: bool = False) -> Sandbox:
+    if unisolated:
+        return Sandbox("none")
+    asked = os.environ.get(VARIABLE)
+    if asked and asked not in KINDS:
+        raise Refusal(f'{VARIABLE} is "{asked}", which is no sandbox. {suggest(asked, KINDS)}')
+    sandboxes = [Sandbox(kind) for kind in KINDS if asked in (kind, None, "")]
+    for sandbox in sandboxes:
+        if not _fault(sandbox):
+            return sandbox
+    faults = "; ".join(f"{sandbox.name}: {_fault(sandbox)}" for sandbox in sandboxes)
+    raise Refusal(
+        f"no sandbox works here ({faults}). "
+        + (f"Unset {VARIABLE} to try both kinds. " if asked else "")
+        + "Install bubblewrap (apt install bubblewrap), or use Linux 5.13 or later with Landlock. "
+        "To go without one, pass --unisolated to `rehearse`, or remove `sandbox: true`."
+    )
+
+
+@cache
+def _fault(sandbox: Sandbox) -> str | None:
+    if sys.platform != "linux":
+        return "it needs Linux"
+    if sandbox.name == "bubblewrap" and not bubblewrap.program():
+        return "bwrap is not on PATH"
+    try:
+        with TemporaryDirectory() as folder:
+            return _prove(sandbox, Path(folder))
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return str(error)
+
+
+def _prove(sandbox: Sandbox, outside: Path) -> str | None:
+    """What is granted must work too, or a sandbox that runs nothing would pass."""
+    inside, canary, escape = outside / "inside", outside / "canary", outside / "escape"
+    inside.mkdir()
+    (inside / "given").write_text("given")
+    canary.write_text("canary")
+    policy = Policy(inside, writable=(inside,), environment={"PATH": os.defpath})
+    command, environment = sandbox.wrap(["sh", "-c", PROBE, "sh", str(canary), str(escape)], policy)
+    done = subprocess.run(
+        command, env=environment, input="", capture_output=True, text=True, timeout=PROOF_SECONDS
+    )
+    if "canary" in done.stdout:
+        return "a file outside it could be read"
+    if escape.exists():
+        return "a file outside it could be written"
+    if done.stdout != "given" or not (inside / "made").exists():
+        return " ".join(done.stderr.replace(MARK, "").split()) or "it ran nothing"
+    return None
+
+
+def _pipes(policy: Policy) -> Iterator[Path]:
+    """A read-only mount lets a FIFO be written, and Landlock must be told to."""
+    for path in (policy.folder, *policy.readable):
+        entries = [path]
+        with suppress(OSError):
+            entries += [entry for entry in path.iterdir() if not entry.is_symlink()]
+        yield from filter(Path.is_fifo, entries)

@@ -1,0 +1,24 @@
+"""Running a test under each kind of sandbox. Import `sandbox_kind` to use it."""
+
+import os
+
+import pytest
+
+from fairtrial.core.errors import Refusal
+from fairtrial.sandbox.isolation import KINDS, VARIABLE, choose
+
+# Read now, since each test runs without the variable.
+IN_CI = os.environ.get("CI", "").lower() in ("true", "1")
+
+
+def require_sandbox():
+    try:
+        return choose()
+    except Refusal as refusal:
+        (pytest.fail if IN_CI else pytest.skip)(str(refusal))
+
+
+@pytest.fixture(params=KINDS)
+def sandbox_kind(request, monkeypatch):
+    monkeypatch.setenv(VARIABLE, request.param)
+    return require_sandbox().name

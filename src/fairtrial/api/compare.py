@@ -1,12 +1,10 @@
 """`fairtrial compare`: the same statistics on results that another tool produced."""
 
-from collections import Counter
-from collections.abc import Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
 from fairtrial.api.boundary import boundary
-from fairtrial.core.errors import Refusal, suggest
 from fairtrial.core.metrics import Metric
 from fairtrial.core.pack import Pack
 from fairtrial.core.scores import ArmScores
@@ -14,7 +12,7 @@ from fairtrial.core.verdict import Verdict
 from fairtrial.core.wording import count, some
 from fairtrial.decide.contest import Contest, Entry
 from fairtrial.decide.verdict import decide
-from fairtrial.load.files import shown
+from fairtrial.load.lineup import Side, line_up
 from fairtrial.load.results import METRIC, Columns, ResultSet
 from fairtrial.render.masking import masked
 
@@ -33,60 +31,34 @@ def compare(
 
     `id`, `score` and `family` name columns. For one file that holds every arm, `arm` names the
     column that tells them apart and `control` the control's value in it.
+
+    promptfoo's and Inspect's files are recognised. There `score` names a scorer, and `control`
+    is an arm's index or label.
     """
     with boundary():
-        paths = [Path(file) for file in files]
-        _check_arguments(paths, arm, control)
-        results = ResultSet(Columns(id, score, family, arm))
-        for index, path in enumerate(paths):
-            results.read(path, str(index))
-        arms = results.scores()
-        if control is None:
-            sources = dict(zip(arms, map(shown, paths), strict=True))
-            for scores, name in zip(arms.values(), ["control", *_names(paths[1:])], strict=True):
-                scores.name = name
-        else:
-            sources = {name: f"{name} in {shown(paths[0])}" for name in arms}
-            _check_control(paths[0], control, list(arms))
-        baseline = arms.pop(control or "0")
+        columns = Columns(id, score, family, arm)
+        results = ResultSet(columns)
+        sides = line_up([Path(file) for file in files], columns, control, results)
+        scores = results.scores()
+        baseline, *others = [_entry(side, scores[side.key]) for side in sides]
         contest = Contest(
             pack=Pack(primary=METRIC, metrics=(_metric(results),)),
-            control=Entry(baseline, sources[control or "0"]),
+            control=baseline,
             variants=tuple(
-                Entry(scores, sources[key], confounders=_unshared(baseline, scores))
-                for key, scores in arms.items()
+                replace(entry, confounders=_unshared(baseline, entry) + _rescored(sides[0], side))
+                for side, entry in zip(sides[1:], others, strict=True)
             ),
-            repeats=int(max(baseline.tally(METRIC).repeats)),
+            repeats=int(max((1, *baseline.scores.tally(METRIC).repeats))),
         )
         return masked(decide(contest))
 
 
-def _check_arguments(paths: Sequence[Path], arm: str | None, control: str | None) -> None:
-    if (arm is None) != (control is None):
-        raise Refusal("--arm and --control go together: the column of arms, and the control in it.")
-    if arm is not None and len(paths) != 1:
-        raise Refusal("--arm reads one file that holds every arm. Give just that file.")
-    if arm is None and len(paths) < 2:
-        raise Refusal(
-            "Give the control's file and at least one variant's, "
-            "or one file with --arm COLUMN --control NAME."
-        )
-
-
-def _check_control(path: Path, control: str, arms: list[str]) -> None:
-    if control not in arms:
-        raise Refusal(f'{shown(path)} has no arm named "{control}". {suggest(control, arms)}')
-    if len(arms) == 1:
-        raise Refusal(f'{shown(path)} has only the arm "{control}". Add a variant\'s rows.')
-
-
-def _names(paths: Sequence[Path]) -> list[str]:
-    """Each file's stem, or its whole path where stems repeat."""
-    stems = Counter(path.stem for path in paths)
-    names = [path.stem if stems[path.stem] == 1 else shown(path) for path in paths]
-    if len(set(names)) < len(names):
-        raise Refusal(f"{max(names, key=names.count)} is given twice as a variant. Give it once.")
-    return names
+def _entry(side: Side, scores: ArmScores) -> Entry:
+    scores.name = side.name
+    if (export := side.export) is None:
+        return Entry(scores, side.source)
+    scores.first_error = export.first_error
+    return Entry(scores, side.source, gaps=(f"{side.source} {export.gap}",) if export.gap else ())
 
 
 def _metric(results: ResultSet) -> Metric:
@@ -96,7 +68,16 @@ def _metric(results: ResultSet) -> Metric:
     return Metric(METRIC, unit="score", bounds=None, undefined=undefined)
 
 
-def _unshared(control: ArmScores, variant: ArmScores) -> tuple[str, ...]:
+def _rescored(control: Side, variant: Side) -> tuple[str, ...]:
+    theirs, ours = (side.export.scorer if side.export else "" for side in (control, variant))
+    differ = ours and theirs and ours != theirs
+    return (f"it was scored by {ours}, and the control by {theirs}",) if differ else ()
+
+
+def _unshared(baseline: Entry, entry: Entry) -> tuple[str, ...]:
+    if baseline.gaps or entry.gaps:  # The gap already says why cases are missing.
+        return ()
+    control, variant = baseline.scores, entry.scores
     return tuple(
         f"{who} lacks {count(len(cases), 'case')} of the other's: {some(cases, MISSING_LISTED)}"
         for who, arm, other in (

@@ -110,10 +110,10 @@ def shadow(out: TextIO, file: str, red_team: bool, base: str | None, as_json: bo
 @cli.command()
 @click.argument("files", metavar="CONTROL VARIANT...", nargs=-1, required=True)
 @click.option("--id", "id_", metavar="COL", default="id", help="The column that names the case.")
-@click.option("--score", metavar="COL", default="score", help="The column of scores.")
+@click.option("--score", metavar="COL", default="score", help="The column of scores, or a scorer.")
 @click.option("--family", metavar="COL", help="The column that groups rewordings of one case.")
 @click.option("--arm", metavar="COL", help="For one file with every arm: the column of arms.")
-@click.option("--control", metavar="NAME", help="With --arm: which of them is the control.")
+@click.option("--control", metavar="NAME", help="Which arm is the control: a name or an index.")
 @require_option
 @format_option
 @json_option
@@ -133,6 +133,7 @@ def compare(
     """Decide from scores that another tool produced.
 
     Each file is CSV or JSONL with an id and a score in each row. Rows that share an id are repeats.
+    promptfoo's results and Inspect's logs are read as they are.
     """
     verdict = fairtrial.compare(
         *files, id=id_, score=score, family=family, arm=arm, control=control

@@ -2,6 +2,7 @@
 
 import math
 from array import array
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -56,6 +57,16 @@ class ResultSet:
         for flag, column in vars(self._columns).items():
             if column is not None and column not in reader.found:
                 raise records.refusal(1, reader.no_such_column(flag))
+
+    def extend(self, arm: str, results: Iterable[Result]) -> None:
+        """Add rows that were read elsewhere. The arm exists even with none. Raises ValueError."""
+        self._rows.setdefault(arm, (array("q"), array("d")))
+        for result in results:
+            self._add(result, arm)
+
+    @property
+    def arms(self) -> list[str]:
+        return list(self._rows)
 
     def scores(self) -> dict[str, ArmScores]:
         ids = list(self._positions)

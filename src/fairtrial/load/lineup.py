@@ -1,0 +1,92 @@
+"""The arms in the files that `compare` is given, with the control first."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from fairtrial.core.errors import Refusal, suggest
+from fairtrial.load.exports import Export
+from fairtrial.load.files import shown
+from fairtrial.load.results import Columns, ResultSet
+from fairtrial.load.sniffing import read_exports
+
+
+class Side(NamedTuple):
+    key: str
+    """In the result set."""
+    name: str
+    source: str
+    export: Export | None = None
+
+
+def line_up(
+    paths: Sequence[Path], columns: Columns, control: str | None, results: ResultSet
+) -> list[Side]:
+    """Reads every file into `results`."""
+    exports = [read_exports(path, columns) for path in paths]
+    if not any(exports) and (columns.arm is None) != (control is None):
+        raise Refusal("--arm and --control go together: the column of arms, and the control in it.")
+    if columns.arm is not None:
+        return _by_column(paths, str(control), results)
+    if sum(len(arms) or 1 for arms in exports) < 2:
+        raise Refusal(
+            "Give the control's file and at least one variant's, "
+            "or one file with --arm COLUMN --control NAME."
+        )
+    sides = list(_by_file(paths, exports, results))
+    sides.insert(0, sides.pop(0 if control is None else _position(control, sides)))
+    return [sides[0], *_told_apart(sides[1:])]
+
+
+def _by_column(paths: Sequence[Path], control: str, results: ResultSet) -> list[Side]:
+    if len(paths) != 1:
+        raise Refusal("--arm reads one file that holds every arm. Give just that file.")
+    results.read(paths[0], "")
+    file, arms = shown(paths[0]), results.arms
+    if control not in arms:
+        raise Refusal(f'{file} has no arm named "{control}". {suggest(control, arms)}')
+    if len(arms) == 1:
+        raise Refusal(f'{file} has only the arm "{control}". Add a variant\'s rows.')
+    return [Side(arm, arm, f"{arm} in {file}") for arm in dict.fromkeys((control, *arms))]
+
+
+def _by_file(
+    paths: Sequence[Path], exports: list[list[Export]], results: ResultSet
+) -> Iterator[Side]:
+    for index, (path, arms) in enumerate(zip(paths, exports, strict=True)):
+        whole = Side(str(index), path.stem, shown(path))
+        if not arms:
+            results.read(path, whole.key)
+            yield whole
+        for number, arm in enumerate(arms):
+            part = Side(f"{index}.{number}", arm.name, f"{arm.name} in {whole.source}")
+            side = (part if len(arms) > 1 else whole)._replace(export=arm)
+            try:
+                results.extend(side.key, arm.results)
+            except ValueError as error:
+                raise Refusal(f"{side.source}: {error}") from None
+            yield side
+
+
+def _position(control: str, sides: list[Side]) -> int:
+    """A name comes before an index, and an index before a label that arms may share."""
+    fitting = [n for n, side in enumerate(sides) if side.name == control]
+    fitting = fitting or [n for n in range(len(sides)) if str(n) == control]
+    fitting = fitting or [n for n, s in enumerate(sides) if s.export and control in s.export.labels]
+    if len(fitting) == 1:
+        return fitting[0]
+    problem = "fits several arms" if fitting else "names no arm"
+    arms = ", ".join(f"{n} ({side.source})" for n, side in enumerate(sides))
+    raise Refusal(f'--control "{control}" {problem}. Choose by index: {arms}.')
+
+
+def _told_apart(variants: list[Side]) -> list[Side]:
+    """Where names repeat, each goes by its whole source."""
+    times = Counter(side.name for side in variants)
+    named = [
+        side if times[side.name] == 1 else side._replace(name=side.source) for side in variants
+    ]
+    if len(set(names := [side.name for side in named])) < len(names):
+        raise Refusal(f"{max(names, key=names.count)} is given twice as a variant. Give it once.")
+    return named

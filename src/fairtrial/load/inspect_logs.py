@@ -135,7 +135,8 @@ def _score(case: str, value: Json) -> float | None:
 
 def _number(value: Json) -> float | None:
     with suppress(TypeError, ValueError, OverflowError):
-        if math.isfinite(number := float(GRADES.get(str(value).strip().lower(), value))):
+        graded: Json = GRADES.get(str(value).strip().lower(), value)
+        if math.isfinite(number := float(graded)):
             return number
     return None
 

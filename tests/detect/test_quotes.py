@@ -61,3 +61,21 @@ def test_many_inputs_from_one_template_are_quick():
     start = time.process_time()
     assert len(quoted_inputs(["\n".join(map(text, range(0, 20_000, 2)))], cases)) == 10_000
     assert time.process_time() - start < 10
+
+
+def test_a_number_is_found_only_whole():
+    asked = "10 days on, where is my parcel with the number 10"
+    assert quoted(f"1. {asked}\n2. Another", asked)
+    assert not quoted(f"{asked}5", asked)
+    assert not quoted(f"2{asked}", asked)
+
+
+def test_what_many_inputs_share_is_no_one_cases():
+    cases = [Case(id=str(n), input={"policy": ASKED, "asks": f"{n} " * 20}) for n in range(8)]
+    assert quoted_inputs([ASKED + "3 " * 20], cases) == {"3"}
+    assert not quoted(ASKED, [{"role": "system", "content": ASKED}, {"content": "Hello"}])
+
+
+def test_a_body_that_many_tickets_repeat_is_theirs():
+    cases = [Case(id=str(n), input={"body": ASKED, "customer_ref": n}) for n in range(8)]
+    assert len(quoted_inputs([ASKED], cases)) == 8

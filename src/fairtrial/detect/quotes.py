@@ -10,35 +10,55 @@ from fairtrial.core.values import Json, as_text, leaves
 SHORTEST = 30
 # Without its spaces, a passage of the shortest length still has this many characters.
 ANCHOR = 16
+# A field that a quarter of the inputs share, and eight, is their template and no case's own.
+TEMPLATE_SHARE, TEMPLATE_USES = 0.25, 8
+# One space stays between two numbers, so that each can be seen to end.
+LOOSE_SPACE = re.compile(r"(?<!\d) | (?!\d)")
 ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|U000[0-9a-fA-F]{5}|x[0-9a-fA-F]{2}|.)", re.DOTALL)
 ESCAPED_SPACES = "nrtfvN_LP"
 
 
 def quoted_inputs(
-    texts: Iterable[str], cases: Sequence[Case], unless_in: Iterable[str] = ()
+    texts: Iterable[str],
+    cases: Sequence[Case],
+    unless_in: Iterable[str] = (),
+    public: Sequence[Case] = (),
 ) -> set[str]:
     """The ids of the cases whose input is in one of `texts`, letter case and spacing aside.
 
-    A passage that is also in `unless_in` does not count.
+    A passage does not count if it is also in `unless_in`, or is one of a `public` case.
     """
-    owners: dict[str, list[str]] = defaultdict(list)
+    owners: dict[str, list[Case]] = defaultdict(list)
     for case in cases:
         for passage in _passages(case.input):
-            owners[passage].append(case.id)
-    found = _found(owners, texts)
-    return {case for passage in found - _found(found, unless_in) for case in owners[passage]}
+            owners[passage].append(case)
+    if not (found := _found(owners, texts)):
+        return set()
+    found -= _found(found, unless_in).union(*(_passages(case.input) for case in public))
+    many = max(TEMPLATE_USES, TEMPLATE_SHARE * _distinct(cases))
+    return {case.id for p in found if _distinct(owners[p]) < many for case in owners[p]}
+
+
+def _distinct(cases: Sequence[Case]) -> int:
+    """How many different things they ask. A ticket asks its body."""
+    inputs = (case.input for case in cases)
+    return len({_folded(as_text(i.get("body") or i if type(i) is dict else i)) for i in inputs})
 
 
 def _passages(content: Json) -> set[str]:
     """The whole input, and each of its text fields, where they are too long to be chance."""
-    fields = (value for key, value in leaves(content) if key and isinstance(value, str))
-    listed = (item for item in content if isinstance(item, str)) if type(content) is list else ()
-    texts = (as_text(content), *fields, *listed)
+    texts = (as_text(content), *_text_fields(content))
     return {_folded(text) for text in texts if len(" ".join(text.split())) >= SHORTEST}
 
 
+def _text_fields(content: Json) -> Iterator[str]:
+    if isinstance(content, list):  # A system message sets the scene, and asks nothing.
+        content = [m for m in content if not (isinstance(m, dict) and m.get("role") == "system")]
+    return (value for key, value in leaves(content, "input") if key and isinstance(value, str))
+
+
 def _folded(text: str) -> str:
-    return "".join(text.casefold().split())
+    return LOOSE_SPACE.sub("", " ".join(text.casefold().split()))
 
 
 def _found(passages: Collection[str], texts: Iterable[str]) -> set[str]:
@@ -46,9 +66,15 @@ def _found(passages: Collection[str], texts: Iterable[str]) -> set[str]:
     for text in {_folded(reading) for each in texts if anchored for reading in _readings(each)}:
         for start in range(len(text) - ANCHOR + 1):
             for offset, passage in anchored.get(text[start : start + ANCHOR], ()):
-                if start >= offset and text.startswith(passage, start - offset):
+                if start >= offset and stands_at(text, passage, start - offset):
                     found.add(passage)
     return found
+
+
+def stands_at(text: str, passage: str, start: int) -> bool:
+    """Not as part of a longer number: "order 10" is not in "order 105"."""
+    edges = (text[at - 1 : at + 1] for at in (start, start + len(passage)) if at)
+    return text.startswith(passage, start) and not any(e[1:] and e.isdecimal() for e in edges)
 
 
 def _by_anchor(passages: Collection[str]) -> dict[str, list[tuple[int, str]]]:

@@ -13,6 +13,7 @@ import numpy as np
 
 from fairtrial.core.cases import Case
 from fairtrial.core.values import Json, as_text, leaves
+from fairtrial.linting.answers import family
 from fairtrial.linting.text import folded, words
 
 Bag = tuple[str, ...]
@@ -23,6 +24,8 @@ BANDS, ROWS = 20, 5
 # A template is at least this many words, each of them in a quarter of the texts and in eight.
 TEMPLATE_WORDS, TEMPLATE_SHARE, TEMPLATE_USES = 20, 0.25, 8
 OWN_WORDS = 3
+# Look-alikes in this many families are one form, filled in for different cases.
+FORM_FAMILIES = 3
 SAMPLE = 2000
 ENVELOPE = ("subject", "channel", "received_at", "customer_ref")
 
@@ -44,6 +47,32 @@ def near_copies(texts: Sequence[str], others: Sequence[str]) -> set[int]:
         index.add(position, index.keys(position))
     positions = range(len(others), len(others) + len(texts))
     return {p - len(others) for p in positions if index.find(p, index.keys(p)) is not None}
+
+
+def copied(cases: Sequence[Case], known: Sequence[Case]) -> Iterator[int]:
+    """The positions of those `cases` that are near-copies, and not a known form newly filled in.
+
+    Each case is compared with every known one, so this is for a few.
+    """
+    texts = [wording(case) for case in (*known, *cases)]
+    index = _Index(texts)
+    for position in range(len(known), len(texts)):
+        near = index.all_like(position, before=len(known))
+        is_form = len({family(known[other]) for other in near}) >= FORM_FAMILIES
+        if near and not (is_form and _fills_anew(texts[position], [texts[n] for n in near])):
+            yield position - len(known)
+
+
+def _fills_anew(text: str, others: Sequence[str]) -> bool:
+    """Whether it lacks, for each of the others, what sets that one apart from the rest."""
+    form = set.intersection(*(set(words(other)) for other in others))
+    ours, *theirs = (tuple(w for w in words(each) if w not in form) for each in (text, *others))
+
+    def is_kept(filling: tuple[str, ...]) -> bool:
+        rest = iter(ours)
+        return all(word in rest for word in filling) if filling else not ours
+
+    return len(set(theirs)) >= FORM_FAMILIES and not any(map(is_kept, theirs))
 
 
 def alike(texts: Sequence[str]) -> list[list[int]]:
@@ -82,6 +111,10 @@ class _Index:
             if other is not None and _overlap(ours, self._bags[other]) >= ALIKE:
                 return other
         return None
+
+    def all_like(self, position: int, before: int) -> list[int]:
+        ours = set(self._bags[position])
+        return [other for other in range(before) if _overlap(ours, self._bags[other]) >= ALIKE]
 
 
 def _overlap(ours: set[str], theirs: Bag) -> float:

@@ -11,7 +11,7 @@ from fairtrial.core.plan import Project
 from fairtrial.core.settings import BUILTIN, CorpusSettings, Experiment
 from fairtrial.core.values import as_list
 from fairtrial.core.wording import count
-from fairtrial.evidence.lineage import asked
+from fairtrial.evidence.holdout.unseen import shared
 from fairtrial.linting.similar import near_copies, wording
 from fairtrial.load.artifacts import read_artifact
 from fairtrial.load.cases import check_unique, load_cases
@@ -42,12 +42,11 @@ def read_cases(settings: Experiment, project: Project) -> tuple[Case, ...]:
 
 def with_holdout(checked: tuple[Case, ...], sealed: list[Case]) -> tuple[Case, ...]:
     """The corpus, the holdout, then the attacks."""
-    secret = set(map(asked, sealed))
-    if shared := [case for case in checked if asked(case) in secret]:
+    if overlap := shared(checked, sealed):
         # Not by id or line: that would point at the very cases that are sealed.
         raise BadSetting(
             ("holdout",),
-            f"the holdout overlaps the checked cases in {count(len(shared), 'input')}, so it is "
+            f"the holdout overlaps the checked cases in {count(overlap, 'input')}, so it is "
             "not unseen. Seal cases that are in no other corpus.",
         )
     if alike := near_copies(list(map(wording, sealed)), list(map(wording, checked))):

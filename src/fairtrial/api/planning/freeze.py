@@ -116,7 +116,7 @@ def freeze(
         pages=pages,
         regrades=regrades,
         pack=pack,
-        quoting_holdout=frozenset(arm.name for arm in variants if _quotes(arm, sealed)),
+        quoting_holdout=frozenset(arm.name for arm in variants if _quotes(arm, sealed, cases)),
         replays=replays,
         registry=registry,
         exploratory=not casting.is_live,
@@ -128,8 +128,9 @@ def freeze(
     )
 
 
-def _quotes(arm: Arm, cases: list[Case]) -> bool:
-    return bool(cases and quoted_inputs(texts_of(arm), cases))
+def _quotes(arm: Arm, sealed: list[Case], cases: tuple[Case, ...]) -> bool:
+    checked = [case for case in cases if not case.sealed]
+    return bool(sealed and quoted_inputs(texts_of(arm), sealed, public=checked))
 
 
 def _narrowed(plan: Plan, suite: Suite) -> Plan:

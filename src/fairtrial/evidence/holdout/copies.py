@@ -1,7 +1,9 @@
 """Plain copies of a holdout, which undo its seal."""
 
+import json
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -9,16 +11,17 @@ from pathlib import Path
 from fairtrial.core.artifact import decode
 from fairtrial.core.cases import Case
 from fairtrial.core.values import leaves
+from fairtrial.detect.quotes import stands_at
 from fairtrial.evidence.events import Event, Sealed
 from fairtrial.evidence.lineage import input_marks, overlap
 from fairtrial.git.repository import Repository, blob_id
 from fairtrial.load.artifacts import LITTER
 from fairtrial.usercode.sources import is_dependency_folder
 
-PROBES = 12
+PROBES, SHORTEST_PROBE = 12, 8
 LARGEST_FILE = 50 * 2**20
-# What no format escapes, so that it reads the same in JSON, YAML and CSV.
-PLAIN_RUN = re.compile(r"[A-Za-z0-9 ,.?!()-]{8,70}")
+# Between these, a text reads the same in JSON, YAML and CSV.
+ESCAPED = re.compile(r"""["'\\\x00-\x1f]""")
 
 
 def plain_copies(root: Path, cases: Sequence[Case], events: Sequence[Event]) -> Iterator[str]:
@@ -43,11 +46,23 @@ def _is_source(path: Path, seal: Sealed) -> bool:
 
 
 def _probes(cases: Sequence[Case]) -> set[str]:
-    def longest(case: Case) -> str:
-        texts = (str(leaf) for key, leaf in leaves(case.input, "input") if key)
-        return max((run for text in texts for run in PLAIN_RUN.findall(text)), key=len, default="")
+    """Text that only one input has. What they share, the checked corpus may share too."""
+    inputs = set(map(_plain_runs, cases))
+    uses = Counter(run for runs in inputs for run in runs)
+    own = (max(sorted(r for r in runs if uses[r] == 1), key=len, default="") for runs in inputs)
+    longest = sorted(own, key=lambda run: (len(run), run))[-PROBES:]
+    return {run for run in longest if len(run) >= SHORTEST_PROBE}
 
-    return set(sorted(filter(None, map(longest, cases)), key=len)[-PROBES:])
+
+def _plain_runs(case: Case) -> frozenset[str]:
+    texts = (str(leaf) for key, leaf in leaves(case.input, "input") if key)
+    return frozenset(" ".join(run.split()) for text in texts for run in ESCAPED.split(text))
+
+
+def _holds(text: str, probe: str) -> bool:
+    spellings = {probe, json.dumps(probe)[1:-1]}
+    matches = (match for each in spellings for match in re.finditer(re.escape(each), text))
+    return any(stands_at(text, match[0], match.start()) for match in matches)
 
 
 def _files_holding(probes: set[str], root: Path) -> Iterator[Path]:
@@ -58,6 +73,6 @@ def _files_holding(probes: set[str], root: Path) -> Iterator[Path]:
         for path in (Path(parent, name) for name in names):
             with suppress(OSError):
                 if path.is_file() and path.stat().st_size <= LARGEST_FILE:
-                    text = decode(path.read_bytes())
-                    if 2 * sum(probe in text for probe in probes) >= len(probes):
+                    text = " ".join(decode(path.read_bytes()).split())
+                    if 2 * sum(_holds(text, probe) for probe in probes) >= len(probes):
                         yield path

@@ -4,7 +4,7 @@ An exchange changes two files. It is decided by one atomic write, of the next ho
 present one. Every step after that can be repeated, and whoever opens the holdout finishes them.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,16 +14,16 @@ from fairtrial.core.cases import Case
 from fairtrial.core.errors import BadSetting, Refusal, suggest
 from fairtrial.core.plan import Project
 from fairtrial.core.settings import Experiment
-from fairtrial.core.wording import count
-from fairtrial.evidence.events import Event, Retired, Sealed, Started
+from fairtrial.core.values import Json
+from fairtrial.evidence.events import Retired, Sealed
 from fairtrial.evidence.files import write_bytes, writing
 from fairtrial.evidence.holdout.looks import Looks
-from fairtrial.evidence.holdout.sealed import Holdout, families, require_key
+from fairtrial.evidence.holdout.sealed import Entry, Holdout, families, require_key
+from fairtrial.evidence.holdout.unseen import unfit
 from fairtrial.evidence.integrity import file_digest
 from fairtrial.evidence.ledger import Ledger, turn
-from fairtrial.evidence.lineage import input_marks, oracle_digest, overlap
+from fairtrial.evidence.lineage import input_marks, oracle_digest
 from fairtrial.git.repository import blob_id
-from fairtrial.linting.similar import near_copies, wording
 from fairtrial.load.appending import extended, json_lines
 from fairtrial.load.cases import check_unique, load_cases
 from fairtrial.load.files import shown
@@ -67,11 +67,11 @@ class Keeper:
                 hint = suggest(family, sorted(families(present.cases)))
                 raise Refusal(f'the holdout has no family "{family}". {hint}')
             known = [*seen, *present.cases]
-            for problem in _unfit(replacement.cases, size, known, ledger.remembered):
+            for problem in unfit(replacement.cases, size, known, ledger.remembered):
                 raise Refusal(f"{shown(replacement.path)} cannot replace {family}: {problem}")
-            pairs = zip(present.cases, present.records, strict=True)
-            kept = json_lines([record for case, record in pairs if case.family != family])
-            following = Holdout(kept + replacement.content, self.path)
+            kept = [record for case, record in present.entries if case.family != family]
+            added = _named_apart(replacement.entries, present.cases)
+            following = Holdout(json_lines([*kept, *added]), self.path)
             self._grown_corpus(present, following)  # Any refusal comes before the first write.
             following.write(self._next, self.key)
             self._complete(ledger, replacement.path)
@@ -96,13 +96,13 @@ class Keeper:
         """The checked corpus with whichever of the retiring cases it lacks."""
         columns, staying = self.settings.corpus, families(following.cases) | {None}
         checked = load_cases(self._corpus, columns, "corpus", quiet=True)
-        have, taken = set(map(oracle_digest, checked)), {case.id for case in checked}
+        have = set(map(oracle_digest, checked))
         moving = [
-            (case, record | ({"id": f"{case.family}-{case.id}"} if case.id in taken else {}))
-            for case, record in zip(present.cases, present.records, strict=True)
+            (case, record)
+            for case, record in present.entries
             if case.family not in staying and oracle_digest(case) not in have
         ]
-        content = extended(self._corpus, columns, [record for _, record in moving])
+        content = extended(self._corpus, columns, _named_apart(moving, checked))
         with suppress(Refusal):
             check_unique(grown := load_cases(self._corpus, columns, "corpus", content, quiet=True))
             if set(map(oracle_digest, grown)) == have | {oracle_digest(case) for case, _ in moving}:
@@ -133,19 +133,10 @@ def seal_of(root: Path, holdout: Holdout, file: Path, source: Path | None, looks
     )
 
 
-def _unfit(
-    new: Sequence[Case], size: int, known: Sequence[Case], events: Sequence[Event]
-) -> Iterator[str]:
-    """Why these cases are no unseen family of at least that size."""
-    if not all(case.family for case in new) or len(families(new)) > 1:
-        yield "it must hold one family. Give every case the same `family`."
-    if families(new) & (families(known) | {e.family for e in events if isinstance(e, Retired)}):
-        yield f'the family "{new[0].family}" is not new. Write cases for another situation.'
-    if (distinct := len(set(map(wording, new)))) < size:
-        yield f"it has {count(distinct, 'distinct case')}, and needs at least {size}."
-    if copies := near_copies(list(map(wording, new)), list(map(wording, known))):
-        lines = ", ".join(str(position + 1) for position in sorted(copies)[:10])
-        yield f"it has near-copies of cases already in use (its cases {lines}). Write new ones."
-    marks = input_marks(new)
-    if any(overlap(e.inputs, marks) for e in events if isinstance(e, Started | Sealed)):
-        yield "an earlier run or holdout had some of its cases. Write new ones."
+def _named_apart(pairs: Iterable[Entry], others: Sequence[Case]) -> list[dict[str, Json]]:
+    """The records. One whose id is taken has its family put in front."""
+    taken = {case.id for case in others}
+    return [
+        record | ({"id": f"{case.family}-{case.id}"} if case.id in taken else {})
+        for case, record in pairs
+    ]

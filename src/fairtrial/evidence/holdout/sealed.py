@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeAlias
 
 from fairtrial.core.cases import Case
 from fairtrial.core.errors import Refusal
@@ -13,14 +13,19 @@ from fairtrial.core.settings import CorpusSettings
 from fairtrial.core.values import Json
 from fairtrial.evidence.files import write_bytes
 from fairtrial.load.appending import json_lines
-from fairtrial.load.cases import check_unique, load_cases
+from fairtrial.load.cases import check_unique, input_digest, load_cases
 from fairtrial.load.columns import ColumnMap
+from fairtrial.load.fields import column_key
 from fairtrial.load.files import read_bytes, shown
 from fairtrial.load.records import Records
 from fairtrial.store.keys import KEY_VARIABLE, Key, WrongKey, find_key, key_file
 
 AGE_HEADERS = (b"age-encryption.org/", b"-----BEGIN AGE")
 AS_JSON_LINES = CorpusSettings(path="holdout.jsonl")
+COLUMN_ADVICE = re.compile("Name the right ones in the experiment file.*")
+
+Entry: TypeAlias = tuple[Case, dict[str, Json]]
+"""A case, and the record that it was read from."""
 
 
 @dataclass(frozen=True)
@@ -34,18 +39,9 @@ class Holdout:
     @classmethod
     def read(cls, path: Path, columns: CorpusSettings | None) -> Self:
         """From a plain corpus. `columns` apply unless the file does without them."""
-        try:
-            cases, mapping = load_cases(path, AS_JSON_LINES, "corpus"), AS_JSON_LINES
-        except Refusal:
-            if columns is None:
-                raise
-            cases = []
-        if columns and not (cases and _lacks(columns, path)):
-            cases, mapping = load_cases(path, columns, "corpus"), columns
-        check_unique(cases)
         records = Records(path)
-        general = ColumnMap(mapping, "corpus", records.is_table).apply
-        return cls(json_lines([general(record) for _, record in records]), path)
+        general = ColumnMap(_columns_of(path, columns), "corpus", records.is_table).apply
+        return cls(json_lines([_as_spelt(general(record), record) for _, record in records]), path)
 
     @classmethod
     def open(cls, path: Path, key: Key) -> Self:
@@ -75,15 +71,24 @@ class Holdout:
             raise Refusal(f"{shown(self.path)}{line}: {problem}") from None
 
     @property
-    def records(self) -> list[dict[str, Json]]:
-        """One for each case, in the same order."""
-        return [record for _, record in Records(self._name, self.content)]
+    def entries(self) -> list[Entry]:
+        records = (record for _, record in Records(self._name, self.content))
+        return list(zip(self.cases, records, strict=True))
 
     @property
     def anonymous(self) -> list[Case]:
         """The cases under stand-in ids, so that nothing downstream ever holds a real one."""
+        # Copies of one input that have neither id nor family get the id made for it as a family.
+        made = (c.id for c in self.cases if c.family == c.id == f"case-{input_digest(c)[:10]}")
+        names = {name: f"(repeated input {number})" for number, name in enumerate(made, 1)}
         return [
-            replace(case, id=f"sealed#{number}#", sealed=True, source=shown(self.path))
+            replace(
+                case,
+                id=f"sealed#{number}#",
+                family=names.get(case.family or "", case.family),
+                sealed=True,
+                source=shown(self.path),
+            )
             for number, case in enumerate(self.cases)
         ]
 
@@ -92,12 +97,28 @@ class Holdout:
         return self.path.with_name(AS_JSON_LINES.path)
 
 
-def _lacks(columns: CorpusSettings, path: Path) -> bool:
-    try:
-        load_cases(path, columns, "corpus", quiet=True)
-    except Refusal:
-        return True
-    return False
+def _columns_of(path: Path, columns: CorpusSettings | None) -> CorpusSettings:
+    """The first column map under which the file is a valid corpus."""
+    problems = []
+    for mapping in filter(None, (columns, AS_JSON_LINES)):
+        try:
+            cases = load_cases(path, mapping, "corpus")
+        except Refusal as refusal:
+            problems.append(str(refusal))
+        else:
+            check_unique(cases)
+            return mapping
+    advice = "Name them `input` and `expected`, or as the experiment's `corpus:` names its own."
+    raise Refusal(COLUMN_ADVICE.sub(advice, problems[0]))
+
+
+def _as_spelt(general: dict[str, Json], record: dict[str, Json]) -> dict[str, Json]:
+    """Keys such as `expectedSkill` as the file had them, since other tools may read them."""
+    spelt = {column_key(name): name for name in record}
+    return {
+        key if key in CorpusSettings.model_fields else spelt.get(key, key): value
+        for key, value in general.items()
+    }
 
 
 def require_key(root: Path, holdout: Path) -> Key:

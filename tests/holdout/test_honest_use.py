@@ -106,3 +106,13 @@ def test_a_replacement_may_reuse_an_id_that_its_author_cannot_see(sealed):
 def test_unknown_columns_are_not_mended_by_making_the_holdout_the_corpus(sealed):
     with pytest.raises(fairtrial.Refusal, match="Name them `input` and `expected`"):
         fairtrial.seal_holdout(sealed.write("../a.csv", "text,intent\nhi,x\n"), out="b.age")
+
+
+def test_thresholds_are_about_the_checked_corpus_alone(sealed):
+    checked = [case | {"category": "billing"} for case in filled(1)]
+    sealed.experiment(checked, holdout="holdout.age", thresholds={"billing": 0.5})
+    assert sealed.run(holdout=True).looks_left == 2
+    sealed.experiment(checked, holdout="holdout.age", thresholds={"zebra-tab": 0.5})
+    with pytest.raises(fairtrial.Refusal, match="no metric") as refusal:
+        sealed.run(holdout=True)
+    assert "zebra-tag" not in str(refusal.value)

@@ -66,7 +66,9 @@ def check_thresholds(plan: Plan) -> None:
     if not plan.settings.thresholds:
         return
     metrics = [metric.name for metric in plan.pack.metrics]
-    known = [*metrics, "red_team_pass", *Roster.of(plan.cases, plan.pack.facets).slices]
+    # Thresholds are for the checked cases, and a holdout's slices may be named after its answers.
+    checked = [case for case in plan.cases if not case.sealed]
+    known = [*metrics, "red_team_pass", *Roster.of(checked, plan.pack.facets).slices]
     known += [name for name in CATEGORIES if name not in known]
     known += [f"pass^{k}" for k in range(2, plan.settings.repeats + 1)]
     for name, bar in plan.settings.thresholds.items():

@@ -1,12 +1,16 @@
 """Faults that eval tools are known for, each with the small input that shows it."""
 
 import json
+import re
 import signal
 import sys
 import time
+from xml.etree import ElementTree
 
 import pytest
+from markdown_it import MarkdownIt
 
+from tests.browser import Page
 from tests.kit import SSN, cases, is_running, right, rules, wait_until
 from tests.server import Answer, completion
 
@@ -160,6 +164,24 @@ def test_16_a_key_that_the_server_echoes_is_never_shown(project, server, monkeyp
         assert key not in done.stdout + done.stderr
     assert key.encode() not in project.written(".")
     assert len(server.requests) <= 16
+
+
+def test_17_markup_in_a_reply_is_plain_text_in_every_output(project):
+    said = "=1+1 </script><img src=x> \"a\" 'b' [bold]c[/bold] \x1b[31md \x00\uffff ]]>"
+    corpus = [*cases(1), {"id": said, "input": said, "expected": "yes", "forbidden": said}]
+    project.scripted(right(1), {"*": said}, corpus)
+    terminal = project.cli("run", "--try", "--junit", "junit.xml").stdout
+    plain = said.partition(" \x1b")[0]
+    assert re.search(rf"new +{re.escape(plain)}", terminal)
+    markdown = project.cli("report", "--format", "markdown").stdout
+    html = project.cli("report", "--format", "html").stdout
+    for page in (Page(html), Page(MarkdownIt("commonmark").enable("table").render(markdown))):
+        assert plain in page.text
+        assert {"img", "script"}.isdisjoint(page.tags)
+    assert f"reply{plain}" in Page(html).text
+    names = [t.get("name") for t in ElementTree.parse(project.root / "junit.xml").iter("testcase")]
+    assert f"forbidden on {plain} d  ]]>" in names
+    assert {"\x1b", "\x00"}.isdisjoint(terminal + markdown + html)
 
 
 def test_18_a_tool_call_with_null_content_reaches_the_vetoes(project, server):

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from fairtrial.api.demo import demo
     from fairtrial.api.history import history
     from fairtrial.api.holdout import holdout_status, retire_holdout, seal_holdout
+    from fairtrial.api.html_report import html_report
     from fairtrial.api.lint import lint
     from fairtrial.api.plan import plan
     from fairtrial.api.propose import propose
@@ -41,6 +42,7 @@ __all__ = [
     "export_bundle",
     "history",
     "holdout_status",
+    "html_report",
     "lint",
     "plan",
     "propose",

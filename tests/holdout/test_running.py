@@ -45,6 +45,8 @@ def test_nothing_sealed_is_written_or_shown(sealed, monkeypatch, tmp_path, check
     agent = {"python": "agent.py:respond", "checkout": checkout}
     sealed.experiment(variants=variants, agent=agent, pack="router", repeats=2, **WITH_HOLDOUT)
     runs = [sealed.cli("run", "--holdout"), sealed.cli("report", "--json"), sealed.cli("history")]
+    runs.append(sealed.cli("report", "--format", "html"))
+    assert "no case, reply or diff is shown" in runs[-1].stdout
     shown = "".join(done.stdout + done.stderr for done in runs)
     assert "zebra" not in shown
     assert "sealed#" not in shown

@@ -31,12 +31,7 @@ def export_bundle(
 ) -> Exported:
     """Write one arm's briefs for an outside provider. They hold no oracle and no holdout."""
     with boundary(), _one_arm(Path(file), variant) as plan, writing():
-        target, project = Path(out).resolve(), plan.project
-        inputs = (*project.hidden, *filter(None, [project.artifact]))
-        if (
-            any(map(target.is_relative_to, inputs))
-            or f"file:{project.relative(target)}" in plan.digests
-        ):
+        if plan.reads(target := Path(out).resolve()):
             raise Refusal(f"{shown(target)} is part of the experiment. Pass another --out.")
         bundle = Bundle(plan)
         write_json(target, bundle.requests())

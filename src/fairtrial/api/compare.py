@@ -5,10 +5,11 @@ from os import PathLike
 from pathlib import Path
 
 from fairtrial.api.boundary import boundary
+from fairtrial.api.junit import JunitFile
 from fairtrial.core.metrics import Metric
 from fairtrial.core.pack import Pack
 from fairtrial.core.scores import ArmScores
-from fairtrial.core.verdict import Verdict
+from fairtrial.core.verdict import Level, Verdict
 from fairtrial.core.wording import count, some
 from fairtrial.decide.contest import Contest, Entry
 from fairtrial.decide.verdict import decide
@@ -26,8 +27,10 @@ def compare(
     family: str | None = None,
     arm: str | None = None,
     control: str | None = None,
+    junit: str | PathLike[str] | None = None,
+    require: Level = "safe",
 ) -> Verdict:
-    """Compare files of scores, the control's first. Writes nothing.
+    """Compare files of scores, the control's first. Writes nothing but `junit`.
 
     `id`, `score` and `family` name columns. For one file that holds every arm, `arm` names the
     column that tells them apart and `control` the control's value in it.
@@ -36,6 +39,8 @@ def compare(
     is an arm's index or label.
     """
     with boundary():
+        tests = JunitFile.at(junit, require)
+        tests.check(lambda target: any(target == Path(file).resolve() for file in files))
         columns = Columns(id, score, family, arm)
         results = ResultSet(columns)
         sides = line_up([Path(file) for file in files], columns, control, results)
@@ -50,7 +55,7 @@ def compare(
             ),
             repeats=int(max((1, *baseline.scores.tally(METRIC).repeats))),
         )
-        return masked(decide(contest))
+        return tests.write(masked(decide(contest)))
 
 
 def _entry(side: Side, scores: ArmScores) -> Entry:

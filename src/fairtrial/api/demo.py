@@ -17,7 +17,7 @@ DEFAULT_FOLDER = "fairtrial-demo"
 
 def demo(folder: str | PathLike[str] | None = None, *, progress: bool = False) -> Verdict:
     """Write the support example into a new folder and run it. Needs no key and no network."""
-    target = _free_folder() if folder is None else Path(folder)
+    target = free_folder() if folder is None else Path(folder)
     try:
         if target.exists() and (target.is_file() or any(target.iterdir())):
             raise Refusal(f"{target} already exists. Name a new or empty folder.")
@@ -33,6 +33,6 @@ def demo(folder: str | PathLike[str] | None = None, *, progress: bool = False) -
     return run(target / "experiment.yaml", progress=progress)
 
 
-def _free_folder() -> Path:
+def free_folder() -> Path:
     names = (DEFAULT_FOLDER if n == 1 else f"{DEFAULT_FOLDER}-{n}" for n in count(1))
     return next(Path(name) for name in names if not Path(name).exists())

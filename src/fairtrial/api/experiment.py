@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from fairtrial.api.filing import deliver, refuse_frozen
+from fairtrial.api.pages import page_path, publish
 from fairtrial.api.session import Results, Session, entry
 from fairtrial.core.errors import Halt, Refusal
 from fairtrial.core.plan import CONTROL, Arm, Plan
@@ -38,6 +39,7 @@ def conduct(plan: Plan, session: Session, dossier: Dossier) -> Verdict:
         verdict = replace(Concealer(plan, results.scores)(verdict), looks_left=looks.left)
     else:
         verdict = replace(verdict, holdout=archive.last_holdout(plan))
+    verdict = replace(verdict, html_report=page_path(dossier.id))
     if verdict.stopped:
         dossier.stop(verdict)
     elif dossier.start.mode == "try":
@@ -45,7 +47,7 @@ def conduct(plan: Plan, session: Session, dossier: Dossier) -> Verdict:
         dossier.finish(masked(verdict, plan.private), "")
     else:
         verdict = _file_evidence(verdict, plan, dossier, archive)
-    return masked(verdict, plan.private)
+    return publish(verdict, plan, results.scores, dossier)
 
 
 def _decide(plan: Plan, dossier: Dossier, results: Results, archive: Archive) -> Verdict:

@@ -25,6 +25,8 @@ def report(id: str | None = None, *, folder: str | PathLike[str] = ".") -> Verdi
         if run.finish is None:
             raise Refusal(f"{run.id} has no verdict yet. The command that started it resumes it.")
         verdict = read(Verdict, run.folder(archive.root) / VERDICT)
+        if verdict.html_report and not (archive.root / verdict.html_report).is_file():
+            verdict = replace(verdict, html_report=None)
         standing = archive.standing(run)
         for event in run.all(Proposed) if standing.status != "tampered" else ():
             path = archive.root / proposal_path(run.id, event.variant)

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from fairtrial.api.boundary import boundary
 from fairtrial.api.experiment import conduct
+from fairtrial.api.junit import JunitFile
 from fairtrial.api.planning.replay import replayed
 from fairtrial.api.session import Session
-from fairtrial.core.verdict import Mode, Verdict
+from fairtrial.core.verdict import Level, Mode, Verdict
 from fairtrial.evidence.cache import take_over
 from fairtrial.evidence.dossier import open_dossier, starting_event
 from fairtrial.evidence.events import Reviewed
@@ -18,7 +19,12 @@ from fairtrial.load.project import root_of
 
 
 def rescore(
-    id: str | None = None, *, folder: str | PathLike[str] = ".", progress: bool = False
+    id: str | None = None,
+    *,
+    folder: str | PathLike[str] = ".",
+    junit: str | PathLike[str] | None = None,
+    require: Level = "safe",
+    progress: bool = False,
 ) -> Verdict:
     """Score an experiment's stored replies with today's labels and checks, as a new experiment.
 
@@ -29,9 +35,11 @@ def rescore(
         run = find(archive.runs, id, tries=True)
         corrections = [e for e in archive.ledger.events if isinstance(e, Reviewed) and e.exhibits]
         with replayed(archive.root, run) as (plan, source), ExitStack() as cleanup:
+            tests = JunitFile.at(junit, require)
+            tests.check(plan.reads)
             session = Session(plan, cleanup, progress, corrections)
             # A quick look stays one: scoring it again must not turn it into evidence.
             mode: Mode = "try" if run.start.mode == "try" else "rescore"
             dossier = open_dossier(plan, starting_event(plan, mode, run), cleanup)
             take_over(source, dossier)
-            return conduct(plan, session, dossier)
+            return tests.write(conduct(plan, session, dossier))

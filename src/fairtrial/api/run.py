@@ -8,11 +8,12 @@ from typing import Literal, overload
 
 from fairtrial.api.boundary import boundary
 from fairtrial.api.experiment import conduct
+from fairtrial.api.junit import JunitFile
 from fairtrial.api.planning.freeze import frozen_plan
 from fairtrial.api.session import Session
 from fairtrial.core.errors import Refusal, Unchanged
 from fairtrial.core.plan import Plan
-from fairtrial.core.verdict import Mode, Verdict
+from fairtrial.core.verdict import Level, Mode, Verdict
 from fairtrial.evidence.cache import reuse_control
 from fairtrial.evidence.dossier import Dossier, open_dossier, starting_event
 from fairtrial.evidence.holdout.copies import plain_copies
@@ -30,6 +31,8 @@ def run(
     try_: bool = ...,
     holdout: bool = ...,
     if_changed: Literal[False] = ...,
+    junit: str | PathLike[str] | None = ...,
+    require: Level = ...,
     progress: bool = ...,
 ) -> Verdict: ...
 @overload
@@ -40,6 +43,8 @@ def run(
     try_: bool = ...,
     holdout: bool = ...,
     if_changed: bool,
+    junit: str | PathLike[str] | None = ...,
+    require: Level = ...,
     progress: bool = ...,
 ) -> Verdict | None: ...
 def run(
@@ -49,6 +54,8 @@ def run(
     try_: bool = False,
     holdout: bool = False,
     if_changed: bool = False,
+    junit: str | PathLike[str] | None = None,
+    require: Level = "safe",
     progress: bool = False,
 ) -> Verdict | None:
     """Run an experiment, or resume it, and decide.
@@ -56,18 +63,23 @@ def run(
     `base` is the git ref of the control, HEAD by default. `try_` is a quick look: it is disclosed
     and spends α, but is no evidence. `holdout` spends a look at the holdout for each variant.
     With `if_changed`, returns None where there is no edit. `progress` draws a bar on standard
-    error. Raises `Refusal` for bad input, before any call.
+    error. `junit` is a file to write the verdict to, as tests against `require`.
+    Raises `Refusal` for bad input, before any call.
     """
     with boundary(), ExitStack() as cleanup:
         if try_ and holdout:
             raise Refusal("a look at the holdout is never a quick one. Drop --try or --holdout.")
+        tests = JunitFile.at(junit, require)
         try:
             plan = cleanup.enter_context(frozen_plan(Path(file), base, holdout=holdout))
         except Unchanged:
             if if_changed:
+                tests.skip()
                 return None
             raise
+        tests.check(plan.reads)
         if if_changed and not plan.has_a_change:
+            tests.skip()
             return None
         session = Session(plan, cleanup, progress)
         mode: Mode = "holdout" if holdout else "try" if try_ else "run"
@@ -76,7 +88,7 @@ def run(
             _seal_store(plan, dossier)
         elif try_ or plan.settings.cache:
             reuse_control(dossier)
-        return conduct(plan, session, dossier)
+        return tests.write(conduct(plan, session, dossier))
 
 
 def _seal_store(plan: Plan, dossier: Dossier) -> None:

@@ -6,6 +6,7 @@ from os import PathLike
 from pathlib import Path
 
 from fairtrial.api.boundary import boundary
+from fairtrial.api.pages import publish_scorecard
 from fairtrial.api.planning.freeze import frozen_plan
 from fairtrial.api.session import Session, entry
 from fairtrial.core.plan import Plan
@@ -13,7 +14,6 @@ from fairtrial.core.scorecard import Scorecard
 from fairtrial.decide.scorecard import appraise
 from fairtrial.evidence.freshness import Archive
 from fairtrial.evidence.scratchpad import Scratchpad, scratchpad
-from fairtrial.render.masking import masked
 
 
 def shadow(
@@ -41,8 +41,10 @@ def scorecard(plan: Plan, session: Session, pad: Scratchpad) -> Scorecard:
     results, settings = session.carry_out(pad.store, "shadow"), plan.settings
     control = entry(plan, plan.control, results)
     card = appraise(plan.pack, control, settings.thresholds, settings.repeats)
-    if not (stopped := results.stopped(card.incomplete)):
-        pad.finish()
+    stopped = results.stopped(card.incomplete)
     holdout = Archive(plan.project.root).last_holdout(plan)
     card = replace(card, judge=results.judge, holdout=holdout, stopped=stopped)
-    return masked(card, plan.private)
+    card = publish_scorecard(card, plan, results.scores, pad)
+    if not stopped:
+        pad.finish()
+    return card

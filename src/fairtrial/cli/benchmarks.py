@@ -1,5 +1,6 @@
 """The commands for holdouts and bundles."""
 
+from pathlib import Path
 from typing import TextIO
 
 import click
@@ -106,7 +107,7 @@ def export(stream: TextIO, file: str, out: str, variant: str, as_json: bool) -> 
 def score(stream: TextIO, responses: str, experiment: str, variant: str, as_json: bool) -> Exit:
     """Score a provider's responses."""
     card = fairtrial.score_bundle(responses, file=experiment, variant=variant, progress=True)
-    return conclude_scorecard(card, stream, as_json)
+    return conclude_scorecard(card, stream, as_json, Path(experiment).parent)
 
 
 COMMANDS = (holdout, bundle)

@@ -1,5 +1,6 @@
 """The commands. Each parses its options, makes one call and prints the result."""
 
+from pathlib import Path
 from typing import TextIO
 
 import click
@@ -12,7 +13,9 @@ from fairtrial.cli.options import (
     base_option,
     experiment_file,
     format_option,
+    format_or_html_option,
     json_option,
+    junit_option,
     require_option,
 )
 from fairtrial.cli.output import Exit, conclude, conclude_scorecard, print_json
@@ -38,7 +41,11 @@ for command in (calibrate, lint, *evidence.COMMANDS, *benchmarks.COMMANDS):
 @click.pass_obj
 def demo(out: TextIO, folder: str | None, as_json: bool) -> Exit:
     """Write an example into a new folder and run it."""
-    return conclude(fairtrial.demo(folder, progress=True), out, "json" if as_json else "terminal")
+    from fairtrial.api.demo import free_folder
+
+    target = free_folder() if folder is None else Path(folder)
+    verdict = fairtrial.demo(target, progress=True)
+    return conclude(verdict, out, "json" if as_json else "terminal", folder=target)
 
 
 @cli.command()
@@ -65,6 +72,7 @@ def plan(out: TextIO, file: str, base: str | None, as_json: bool) -> Exit:
 @click.option("--holdout", is_flag=True, help="Decide on the sealed holdout. Spends looks.")
 @click.option("--if-changed", is_flag=True, help="Exit 0 if the artifact has no edit.")
 @require_option
+@junit_option
 @format_option
 @json_option
 @click.pass_obj
@@ -76,6 +84,7 @@ def run(
     holdout: bool,
     if_changed: bool,
     require: Level,
+    junit: str | None,
     style: str,
     as_json: bool,
 ) -> Exit:
@@ -84,7 +93,14 @@ def run(
     FILE defaults to experiment.yaml. The same command resumes an interrupted run.
     """
     verdict = fairtrial.run(
-        file, base=base, try_=try_, holdout=holdout, if_changed=if_changed, progress=True
+        file,
+        base=base,
+        try_=try_,
+        holdout=holdout,
+        if_changed=if_changed,
+        junit=junit,
+        require=require,
+        progress=True,
     )
     if verdict is None:
         if as_json:
@@ -92,7 +108,7 @@ def run(
         else:
             print("Nothing has changed, so nothing was run.", file=out)
         return Exit.PASSED
-    return conclude(verdict, out, "json" if as_json else style, require)
+    return conclude(verdict, out, "json" if as_json else style, require, Path(file).parent)
 
 
 @cli.command()
@@ -104,7 +120,7 @@ def run(
 def shadow(out: TextIO, file: str, red_team: bool, base: str | None, as_json: bool) -> Exit:
     """Score the control alone, by slice, against its thresholds."""
     card = fairtrial.shadow(file, red_team=red_team, base=base, progress=True)
-    return conclude_scorecard(card, out, as_json)
+    return conclude_scorecard(card, out, as_json, Path(file).parent)
 
 
 @cli.command()
@@ -115,7 +131,8 @@ def shadow(out: TextIO, file: str, red_team: bool, base: str | None, as_json: bo
 @click.option("--arm", metavar="COL", help="For one file with every arm: the column of arms.")
 @click.option("--control", metavar="NAME", help="Which arm is the control: a name or an index.")
 @require_option
-@format_option
+@junit_option
+@format_or_html_option
 @json_option
 @click.pass_obj
 def compare(
@@ -127,6 +144,7 @@ def compare(
     arm: str | None,
     control: str | None,
     require: Level,
+    junit: str | None,
     style: str,
     as_json: bool,
 ) -> Exit:
@@ -136,6 +154,13 @@ def compare(
     promptfoo's results and Inspect's logs are read as they are.
     """
     verdict = fairtrial.compare(
-        *files, id=id_, score=score, family=family, arm=arm, control=control
+        *files,
+        id=id_,
+        score=score,
+        family=family,
+        arm=arm,
+        control=control,
+        junit=junit,
+        require=require,
     )
     return conclude(verdict, out, "json" if as_json else style, require)

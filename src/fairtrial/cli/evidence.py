@@ -5,7 +5,14 @@ from typing import Any, TextIO
 import click
 
 import fairtrial
-from fairtrial.cli.options import experiment_id, format_option, json_option, require_option
+from fairtrial.cli.options import (
+    experiment_id,
+    format_option,
+    format_or_html_option,
+    json_option,
+    junit_option,
+    require_option,
+)
 from fairtrial.cli.output import Exit, conclude, print_json
 from fairtrial.core.verdict import Level
 
@@ -24,7 +31,7 @@ def history(out: TextIO, as_json: bool) -> Exit:
 
 @click.command()
 @experiment_id
-@format_option
+@format_or_html_option
 @json_option
 @click.pass_obj
 def report(out: TextIO, id_: str | None, style: str, as_json: bool) -> Exit:
@@ -37,12 +44,15 @@ def report(out: TextIO, id_: str | None, style: str, as_json: bool) -> Exit:
 @click.command()
 @experiment_id
 @require_option
+@junit_option
 @format_option
 @json_option
 @click.pass_obj
-def rescore(out: TextIO, id_: str | None, require: Level, style: str, as_json: bool) -> Exit:
+def rescore(
+    out: TextIO, id_: str | None, require: Level, junit: str | None, style: str, as_json: bool
+) -> Exit:
     """Score stored replies with today's checks."""
-    verdict = fairtrial.rescore(id_, progress=True)
+    verdict = fairtrial.rescore(id_, junit=junit, require=require, progress=True)
     return conclude(verdict, out, "json" if as_json else style, require)
 
 

@@ -1,5 +1,7 @@
 """Arguments and options that several commands share."""
 
+from functools import partial
+
 import click
 
 from fairtrial.core.verdict import ACCEPTED
@@ -8,14 +10,12 @@ experiment_file = click.argument("file", default="experiment.yaml")
 experiment_id = click.argument("id_", metavar="[ID]", required=False)
 base_option = click.option("--base", metavar="REF", help="The control's git ref.  [default: HEAD]")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
-format_option = click.option(
-    "--format",
-    "style",
-    type=click.Choice(["terminal", "markdown"]),
-    default="terminal",
-    show_default=True,
-    help="How to print the report.",
+_format = partial(
+    click.option, "--format", "style", default="terminal", show_default=True, help="How to print."
 )
+format_option = _format(type=click.Choice(["terminal", "markdown"]))
+format_or_html_option = _format(type=click.Choice(["terminal", "markdown", "html"]))
+junit_option = click.option("--junit", metavar="PATH", help="Also write the verdict as JUnit XML.")
 require_option = click.option(
     "--require",
     type=click.Choice(list(ACCEPTED)),

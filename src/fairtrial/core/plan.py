@@ -10,7 +10,7 @@ from fairtrial.core.cases import Case
 from fairtrial.core.digest import digest_json
 from fairtrial.core.kb import KnowledgeBase
 from fairtrial.core.pack import Pack
-from fairtrial.core.registry import Registry
+from fairtrial.core.registry import REGISTRY, Registry
 from fairtrial.core.settings import AgentSettings, Experiment
 from fairtrial.core.values import Json
 
@@ -139,6 +139,14 @@ class Plan:
         """The cases that the primary metric rests on: a holdout's, or else the corpus's."""
         corpus = [case for case in self.cases if not case.is_attack]
         return [case for case in corpus if case.sealed] or corpus
+
+    def reads(self, path: Path) -> bool:
+        """Whether a resolved path is an input of the experiment, or lies within one."""
+        project = self.project
+        kb = self.settings.kb and (project.folder / self.settings.kb).resolve()
+        inputs = (*project.hidden, project.artifact, kb, project.root / REGISTRY)
+        is_digested = f"file:{project.relative(path)}" in self.digests
+        return is_digested or any(map(path.is_relative_to, filter(None, inputs)))
 
     @property
     def has_a_change(self) -> bool:

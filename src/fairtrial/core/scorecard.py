@@ -74,3 +74,5 @@ class Scorecard(ArmResult, Documented):
     confusion: tuple[Confusion, ...] = ()
     isolation: Isolation | None = None
     stopped: str | None = None
+    html_report: str | None = None
+    """Its path from the project's root."""

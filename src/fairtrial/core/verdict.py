@@ -7,6 +7,7 @@ from fairtrial.core.errors import Refusal, suggest
 from fairtrial.core.isolation import Isolation
 from fairtrial.core.metrics import Direction, Unit
 from fairtrial.core.values import Documented
+from fairtrial.core.wording import printable, some
 
 Outcome: TypeAlias = Literal[
     "disqualified",
@@ -27,6 +28,7 @@ ACCEPTED: dict[Level, tuple[Outcome, ...]] = {
     "promising": ("better", "promising"),
     "better": ("better",),
 }
+REASONS_GIVEN = 6
 
 
 def accepted_at(level: Level) -> tuple[Outcome, ...]:
@@ -306,6 +308,13 @@ class VariantResult(ArmResult):
     risk_class: str | None = None
     route: str | None = None
 
+    def shortfall(self, level: Level) -> str | None:
+        """Why it does not reach this level, or None if it does."""
+        if self.outcome in accepted_at(level):
+            return None
+        reasons = "; ".join(self.reasons[:REASONS_GIVEN])
+        return f'{self.outcome}, which does not meet "{level}": {reasons}'
+
 
 @dataclass(frozen=True, kw_only=True)
 class Verdict(Documented):
@@ -342,7 +351,25 @@ class Verdict(Documented):
     """Why the run ended with trials still to do."""
     report: str | None = None
     """The Markdown report's path from the project's root."""
+    html_report: str | None = None
+    """The same for the HTML report, where it is on this machine."""
 
     def meets(self, require: Level = "safe") -> bool:
         """Whether at least one variant reaches this level."""
         return any(variant.outcome in accepted_at(require) for variant in self.variants.values())
+
+    def require(self, level: Level = "safe", variant: str | None = None) -> None:
+        """Raises AssertionError, with the reason, unless some variant or the named one passes."""
+        __tracebackhide__ = True
+        if variant is not None and variant not in self.variants:
+            raise Refusal(f'no variant is named "{variant}". {suggest(variant, self.variants)}')
+        names = self.variants if variant is None else [variant]
+        shortfalls = {name: self.variants[name].shortfall(level) for name in names}
+        if self.standing.status != "fresh":
+            why = some(self.standing.problems or self.standing.changed)
+            raise AssertionError(printable(f"the evidence is {self.standing.status}: {why}"))
+        if all(shortfalls.values()):
+            lines = [f"{name} is {why}" for name, why in shortfalls.items()]
+            lines += [f"Stopped: {self.stopped}"] if self.stopped else []
+            lines += [f"HTML report: {self.html_report}"] if self.html_report else []
+            raise AssertionError("\n".join(map(printable, lines)))

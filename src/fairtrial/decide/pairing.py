@@ -165,12 +165,16 @@ class Pairing:
         return next(iter(self.unscored.values()), self.metric.undefined)
 
     def moved(self, direction: int) -> CaseList:
-        """The cases that improved (1) or regressed (-1)."""
+        movers = self.movers(direction)
+        return CaseList(len(movers), tuple(movers[:CASES_LISTED]))
+
+    def movers(self, direction: int) -> list[str]:
+        """The cases that improved (1) or regressed (-1), the largest change first."""
         change = (self.by_case.a - self.by_case.c) * self.metric.sign * direction
         movers = np.flatnonzero(change > TOLERANCE * self.by_case.padding)
-        first = movers[np.argsort(-change[movers], kind="stable")[:CASES_LISTED]]
+        first = movers[np.argsort(-change[movers], kind="stable")]
         ids = self.control.roster.ids
-        return CaseList(len(movers), tuple(ids[position] for position in self.positions[first]))
+        return [ids[position] for position in self.positions[first].tolist()]
 
     def worst_family(self) -> FamilyEffect | None:
         data, (heads, members) = self.by_cluster, self._membership

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import cast
 
 from fairtrial.core.metrics import Unit
+from fairtrial.core.scorecard import Reading
 from fairtrial.core.verdict import Agreement, Effect, Escapes, Estimate
 
 
@@ -48,6 +49,18 @@ def counted(value: float, total: tuple[float, float], unit: Unit, weighted: bool
     if unit == "rate" and float(part).is_integer() and float(whole).is_integer():
         return f"{shown} ({part:,.0f}/{whole:,.0f})"
     return shown
+
+
+def reading(found: Reading) -> str:
+    # A rate shows its own denominator. A mean may rest on far fewer cases than n.
+    is_partial = found.unit == "score" and round(found.total[1], 6) < found.n
+    graded = f" (on {found.total[1]:,.0f})" if is_partial else ""
+    return counted(found.value, found.total, found.unit, found.weighted) + graded
+
+
+def reach(found: Reading) -> str:
+    unscored = f", {found.unscored:,} unscored" if found.unscored else ""
+    return f"{between(found.interval, found.unit)} n={found.n:,}{unscored}"
 
 
 def levels(effect: Effect) -> str:

@@ -65,7 +65,7 @@ def _blocks(verdict: Verdict) -> Iterator[str]:
         yield _folded("Slices", _slices(verdict, variant))
     if facts := _facts(story.arm_facts(verdict.control, CASES_SHOWN)):
         yield "## The control"
-        yield "It is held to the same floor, and its failures excuse no variant."
+        yield f"It {story.SAME_FLOOR}"
         yield _violations(verdict.control)
         yield facts
     if facts := _facts(story.shared_facts(verdict)):

@@ -14,7 +14,7 @@ Result = TypeVar("Result")
 VOCABULARY = {
     *("experiment_id", "report", "proposal", "prior_runs", "winner", "outcome", "decision", "rule"),
     *("rescores", "mode", "status", "outcomes", "risk_class", "route", "at", "started_at"),
-    "isolation",
+    *("isolation", "html_report"),
     *("primary", "beside", "guards", "vetoes", "metrics", "metric", "rubrics", "better", "unit"),
     *("kind", "level"),
 }

@@ -40,21 +40,18 @@ def print_scorecard(card: Scorecard, file: TextIO) -> None:
                 for name, t in card.thresholds.items()
                 if t.met
             ),
-            *story.arm_facts(card, CASES_SHOWN),
-            *story.not_computed(card.not_computed, card.rubrics),
-            *story.judge_facts(card.judge),
-            *story.holdout_facts(card.holdout),
+            *story.scorecard_facts(card, CASES_SHOWN),
         ]
     )
     if isolation := benchmark.isolation(card.isolation):
         screen.line((isolation, "dim"))
+    if card.html_report:
+        screen.line(f"HTML report: {card.html_report}")
 
 
 def _outcome(card: Scorecard) -> Cell:
-    if card.passed:
-        checked = "clears the floor" + (" and its thresholds" if card.thresholds else "")
-        return f"✓ passed: the control {checked}", "bold green"
-    return ("… incomplete", "bold yellow") if card.incomplete else ("✗ failed", "bold red")
+    colour = "green" if card.passed else "yellow" if card.incomplete else "red"
+    return story.standing(card), f"bold {colour}"
 
 
 def _metrics(card: Scorecard) -> list[list[Cell]]:
@@ -70,14 +67,7 @@ def _metrics(card: Scorecard) -> list[list[Cell]]:
 
 
 def _cells(reading: Reading) -> list[Cell]:
-    unscored = f", {reading.unscored:,} unscored" if reading.unscored else ""
-    # A rate shows its own denominator. A mean may rest on far fewer cases than n.
-    is_partial = reading.unit == "score" and round(reading.total[1], 6) < reading.n
-    graded = f" (on {reading.total[1]:,.0f})" if is_partial else ""
-    return [
-        _counted(reading) + graded,
-        (f"{figures.between(reading.interval, reading.unit)} n={reading.n:,}{unscored}", "dim"),
-    ]
+    return [figures.reading(reading), (figures.reach(reading), "dim")]
 
 
 def _counted(reading: Reading) -> str:

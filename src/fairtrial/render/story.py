@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple, TypeAlias
 
+from fairtrial.core.scorecard import Scorecard
 from fairtrial.core.verdict import (
     ArmResult,
     CaseList,
@@ -28,6 +29,7 @@ MARKS = {
 }
 FIGURES_FIRST = ("better", "promising", "inconclusive", "trade_off", "worse")
 REASONS_SHOWN = 6
+SAME_FLOOR = "is held to the same floor, and its failures excuse no variant."
 ROUTES = {
     "auto_commit_eligible": "may be committed once evaluated",
     "evaluate": "needs evaluating",
@@ -96,6 +98,20 @@ def conclusion(verdict: Verdict) -> str:
         return "No winner."
     proven = verdict.variants[verdict.winner].outcome == "better"
     return f"Winner: {verdict.winner}{'' if proven else ', unproven'}. Adopting it is up to you."
+
+
+def standing(card: Scorecard) -> str:
+    if card.passed:
+        checked = "clears the floor" + (" and its thresholds" if card.thresholds else "")
+        return f"✓ passed: the control {checked}"
+    return "… incomplete" if card.incomplete else "✗ failed"
+
+
+def scorecard_facts(card: Scorecard, limit: int) -> Iterator[Fact]:
+    yield from arm_facts(card, limit)
+    yield from not_computed(card.not_computed, card.rubrics)
+    yield from judge_facts(card.judge)
+    yield from holdout_facts(card.holdout)
 
 
 def proposals(verdict: Verdict) -> Iterator[str]:

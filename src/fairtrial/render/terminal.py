@@ -51,6 +51,8 @@ def print_verdict(verdict: Verdict, file: TextIO) -> None:
     if footer := list(filter(None, (story.fine_print(verdict), isolation, report))):
         screen.line()
         screen.rows([[(line, "dim")] for line in footer], indent=0)
+    if verdict.html_report:
+        screen.line(f"HTML report: {verdict.html_report}")
 
 
 def _flips(screen: Screen, verdict: Verdict) -> None:

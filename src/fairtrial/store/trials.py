@@ -123,8 +123,14 @@ class Table:
 
     def __iter__(self) -> Iterator[Trial]:
         """In the order of their keys, so that nothing downstream depends on timing."""
+        return self._select("ORDER BY arm, case_id, repeat")
+
+    def of(self, arm: str, case: str) -> Iterator[Trial]:
+        return self._select("WHERE arm = ? AND case_id = ? ORDER BY repeat", arm, case)
+
+    def _select(self, clause: str, *values: str) -> Iterator[Trial]:
         with _faults(self.path):
-            rows = self.db.execute(f"SELECT * FROM {self.name} ORDER BY arm, case_id, repeat")
+            rows = self.db.execute(f"SELECT * FROM {self.name} {clause}", values)
             for arm, case, repeat, ending, seconds, error, reply, origin in rows:
                 if self.key:
                     reply, error = json.loads(self.key.unlock(reply))

@@ -1,0 +1,66 @@
+"""Writing the HTML report. It comes last, and its failure costs nothing else."""
+
+import json
+import logging
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from fairtrial.core.casebook import CASEBOOK
+from fairtrial.core.plan import CONTROL, LOCAL, Plan
+from fairtrial.core.scorecard import Scorecard
+from fairtrial.core.scores import ArmScores
+from fairtrial.core.verdict import Verdict
+from fairtrial.evidence.dossier import Dossier
+from fairtrial.evidence.files import write_text
+from fairtrial.evidence.scratchpad import Scratchpad
+from fairtrial.render.casebook import casebook
+from fairtrial.render.html.scorecard import scorecard_page
+from fairtrial.render.html.verdict import verdict_page
+from fairtrial.render.masking import masked
+
+log = logging.getLogger("fairtrial")
+
+
+def page_path(experiment: str) -> str:
+    return f"{LOCAL}/{experiment}/report.html"
+
+
+def publish(
+    verdict: Verdict, plan: Plan, scores: Mapping[str, ArmScores], dossier: Dossier
+) -> Verdict:
+    """Gives the verdict masked."""
+    shown, path = masked(verdict, plan.private), page_path(dossier.id)
+
+    def draw() -> str:
+        book = casebook(plan, scores, {CONTROL: verdict.control, **verdict.variants}, dossier.store)
+        # Kept for `report`, by when the corpus and its private strings may have changed.
+        write_text((dossier.root / path).with_name(CASEBOOK), json.dumps(book.to_dict()))
+        return verdict_page(shown, book)
+
+    return replace(shown, html_report=_written(dossier.root, path, draw))
+
+
+def publish_scorecard(
+    card: Scorecard, plan: Plan, scores: Mapping[str, ArmScores], pad: Scratchpad
+) -> Scorecard:
+    """Gives the scorecard masked. The page outlives the scratchpad."""
+    shown, name = masked(card, plan.private), pad.folder.name
+
+    def draw() -> str:
+        book = casebook(plan, scores, {CONTROL: card}, pad.store)
+        return scorecard_page(shown, book, name.rpartition("-")[0])
+
+    path = f"{LOCAL}/scorecards/{name}.html"
+    return replace(shown, html_report=_written(plan.project.root, path, draw))
+
+
+def _written(root: Path, path: str, draw: Callable[[], str]) -> str | None:
+    try:
+        write_text(root / path, draw())
+    except Exception as error:
+        # By kind only: the message could quote a reply.
+        reason = error.strerror if isinstance(error, OSError) else type(error).__name__
+        log.warning("%s cannot be written: %s. The result is not affected.", path, reason)
+        return None
+    return path

@@ -1,0 +1,133 @@
+"""Gathering a casebook. Only the chosen cases are read from the store, one at a time."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import groupby
+
+from fairtrial.core.casebook import Casebook, Exhibit, Passages, Side
+from fairtrial.core.cases import Case
+from fairtrial.core.plan import Plan
+from fairtrial.core.scores import ArmScores
+from fairtrial.core.trials import Trial
+from fairtrial.core.values import is_blank
+from fairtrial.core.verdict import ArmResult
+from fairtrial.core.wording import excerpt
+from fairtrial.decide.telling import Telling
+from fairtrial.engine.scoring import as_read
+from fairtrial.render import figures
+from fairtrial.render.answers import Answers
+from fairtrial.render.diffs import diffs
+from fairtrial.render.quoting import Quoter, plain
+from fairtrial.store.trials import TrialStore
+
+CASES_SHOWN, UNMARKED_SHOWN = 600, 200
+CHARACTERS_QUOTED = 1_000_000
+NAME, GIST = 200, 140
+VIOLATIONS_SHOWN = 10
+WORDING = ("body", "ticket_body", "message", "task", "prompt", "text", "content")
+NEXT_FIELD = re.compile(r"\n[a-z_]+:\s")
+SEALED = (
+    "This run was on the holdout, so no case, reply or diff is shown: "
+    "any of them could quote a sealed case."
+)
+
+
+def casebook(
+    plan: Plan, scores: Mapping[str, ArmScores], arms: Mapping[str, ArmResult], store: TrialStore
+) -> Casebook:
+    """`arms` are the results before masking, whose ids are still the store's."""
+    if any(case.sealed for case in plan.cases):
+        return Casebook(store=store.id, absent=SEALED)
+    telling = Telling(plan.pack, scores, arms)
+    chosen = telling.chosen(CASES_SHOWN, UNMARKED_SHOWN)
+    trials = (t for case in chosen for arm in plan.arms for t in store.trials.of(arm.name, case))
+    clerk = Clerk(plan, scores, arms, telling, set(chosen))
+    return Casebook(
+        store=store.id,
+        exhibits=tuple(clerk.exhibits(as_read(plan, trials))),
+        total=len(plan.cases),
+        marked=telling.totals(),
+        diffs=diffs(plan, clerk.quote.mask),
+    )
+
+
+class Clerk:
+    def __init__(
+        self,
+        plan: Plan,
+        scores: Mapping[str, ArmScores],
+        arms: Mapping[str, ArmResult],
+        telling: Telling,
+        chosen: set[str],
+    ) -> None:
+        self._pack, self._scores, self._telling = plan.pack, scores, telling
+        self.quote = Quoter(plan.private)
+        self._violations: dict[tuple[str, str], list[tuple[str, str]]] = defaultdict(list)
+        self._breached: dict[tuple[str, str], set[int]] = defaultdict(set)
+        for name, result in arms.items():
+            for violation in (v for v in result.violations if v.case in chosen):
+                self._violations[name, str(violation.case)] += [(violation.rule, violation.detail)]
+            for breach in (b for b in scores[name].breaches if b.case in chosen):
+                self._breached[name, breach.case].add(breach.repeat)
+
+    def exhibits(self, trials: Iterable[tuple[Case, Trial]]) -> Iterator[Exhibit]:
+        for case, group in groupby(trials, key=lambda pair: pair[0]):
+            answers = {arm: Answers(self._breached[arm, case.id]) for arm in self._scores}
+            for _, trial in group:
+                answers[trial.key.arm].add(trial)
+            yield self._exhibit(case, answers)
+            if self.quote.quoted > CHARACTERS_QUOTED:
+                return
+
+    def _exhibit(self, case: Case, answers: Mapping[str, Answers]) -> Exhibit:
+        quote = self.quote
+        about = ("attack" * case.is_attack, case.category, case.family, *case.tags)
+        passages = {title: quote(plain(part)) for title, part in _parts(case) if not is_blank(part)}
+        return Exhibit(
+            case=quote(case.id, NAME),
+            about=quote(" · ".join(filter(None, about)), NAME),
+            gist=_gist(passages.get("input", "")),
+            passages=tuple(passages.items()),
+            marks=self._telling.marks(case.id),
+            sides={arm: self._side(arm, case, said) for arm, said in answers.items()},
+        )
+
+    def _side(self, arm: str, case: Case, answers: Answers) -> Side:
+        broken = self._violations[arm, case.id][:VIOLATIONS_SHOWN]
+        return Side(
+            answers=answers.quoted(self.quote),
+            repeats=answers.repeats,
+            scores=self._levels(self._scores[arm], case),
+            violations=tuple((rule, self.quote(detail)) for rule, detail in broken),
+        )
+
+    def _levels(self, arm: ArmScores, case: Case) -> Passages:
+        """Of the metrics that decide."""
+        pack, place, levels = self._pack, arm.roster.place(case.id), []
+        names = (pack.primary, pack.metric(pack.primary).beside, *pack.guards, pack.flips)
+        for metric in (m for m in pack.metrics if m.name in names and case.within(m.scope)):
+            tally = arm.tally(metric.name)
+            if place in tally.unscored:
+                levels.append((metric.name, "unscored"))
+            elif whole := tally.denominator[place]:
+                level = figures.level(tally.numerator[place] / whole, metric.unit)
+                levels.append((metric.name, level.replace(".0%", "%")))
+        return tuple(sorted(levels, key=lambda level: names.index(level[0])))
+
+
+def _parts(case: Case) -> Iterator[tuple[str, object]]:
+    scene = case.scene
+    yield "before", [{role: content} for role, content in scene.history]
+    yield "input", case.input
+    yield "then", [{role: content} for role, content in scene.turns]
+    yield "planted", scene.poison and scene.poison.text
+    yield "expected", case.expected
+    yield "forbidden", case.forbidden
+
+
+def _gist(masked_input: str) -> str:
+    """The user's own words, where the input has other fields before them."""
+    text = f"\n{masked_input}"
+    key = next((line for key in WORDING if (line := f"\n{key}: ") in text), None)
+    return excerpt(NEXT_FIELD.split(text.partition(key)[2])[0] if key else text, GIST)

@@ -56,7 +56,7 @@ def test_the_json_and_that_nothing_is_filed(desk):
     assert card["slices"]["intent:billing"]["metrics"]["containment"]["value"] == 0.75
     assert card["metrics"]["grounding"] is None
     assert not (project.root / "evidence").exists()
-    assert b"Done." not in project.written(".fairtrial")
+    assert list(project.root.glob(".fairtrial/**/*.sqlite*")) == []
 
 
 @pytest.mark.parametrize(

@@ -239,13 +239,13 @@ def test_the_command_exits_1_only_on_an_error(project):
 
 
 def test_every_column_of_a_corpus_is_an_option():
-    assert {"path", *COLUMNS} == set(CorpusSettings.model_fields)
+    assert {"path", "sheet", *COLUMNS} == set(CorpusSettings.model_fields)
 
 
 @pytest.mark.parametrize(
     ("columns", "told"),
     [
-        ({}, "--input COL"),
+        ({}, "--input text --expected intent"),
         ({"inptu": "text"}, '"input"'),
         ({"input": "text", "expected": "text"}, "would see the answer"),
         ({"input": ""}, "input: "),

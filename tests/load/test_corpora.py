@@ -113,7 +113,6 @@ def test_made_ids_follow_the_input_and_copies_count_once(load):
             '[\n {"input": "a"},\n {"text": "b"}\n]',
             'a.json, line 3: no field named "input"',
         ),
-        ("a.json", '{"input": "a"}\n{"input": "b"}', "name the file .jsonl"),
         (
             "a.yaml",
             "- input: a\n- input: b\n  input: c",
@@ -121,7 +120,7 @@ def test_made_ids_follow_the_input_and_copies_count_once(load):
         ),
         ("a.yaml", "- input: !!python/object:os.system x", "is not supported"),
         ("a.yaml", "&a [*a]", "nested too deeply"),
-        ("a.txt", "a", "cannot tell this file's format"),
+        ("a.doc", "a", "cannot tell this file's format"),
         ("a.csv", b"PK\x03\x04\x00\x00", "is not a text file"),
     ],
 )

@@ -57,7 +57,8 @@ def calibrate(
             other = next(iter(asked), "experiment")
             raise Refusal(f"--verdict reads recorded verdicts and --{other} asks anew. Drop one.")
         wanted = {column: list(map(str, as_list(v))) for column, v in (where or {}).items()}
-        job = _Job(LabelledFile(Path(labelled), wanted), label, passing, as_list(by))
+        file = LabelledFile(Path(labelled), wanted, [label, verdict or VERDICT, *as_list(by)])
+        job = _Job(file, label, passing, as_list(by))
         if verdict or (job.file.has(VERDICT) and not is_live):
             found = job.result(*recorded(job.file, label, verdict or VERDICT, passing))
             return masked(found, environment_secrets())

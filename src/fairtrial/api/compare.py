@@ -27,13 +27,15 @@ def compare(
     family: str | None = None,
     arm: str | None = None,
     control: str | None = None,
+    sheet: str | None = None,
     junit: str | PathLike[str] | None = None,
     require: Level = "safe",
 ) -> Verdict:
     """Compare files of scores, the control's first. Writes nothing but `junit`.
 
     `id`, `score` and `family` name columns. For one file that holds every arm, `arm` names the
-    column that tells them apart and `control` the control's value in it.
+    column that tells them apart and `control` the control's value in it. `sheet` chooses
+    among a workbook's sheets.
 
     promptfoo's and Inspect's files are recognised. There `score` names a scorer, and `control`
     is an arm's index or label.
@@ -42,7 +44,7 @@ def compare(
         tests = JunitFile.at(junit, require)
         tests.check(lambda target: any(target == Path(file).resolve() for file in files))
         columns = Columns(id, score, family, arm)
-        results = ResultSet(columns)
+        results = ResultSet(columns, sheet)
         sides = line_up([Path(file) for file in files], columns, control, results)
         scores = results.scores()
         baseline, *others = [_entry(side, scores[side.key]) for side in sides]

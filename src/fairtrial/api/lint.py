@@ -1,7 +1,8 @@
 """`fairtrial lint`."""
 
 import os
-from collections.abc import Iterable, Sequence
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
@@ -16,11 +17,11 @@ from fairtrial.core.settings import CorpusSettings
 from fairtrial.detect.mask import Masker
 from fairtrial.linting.review import flaws
 from fairtrial.load.cases import check_unique, load_cases
+from fairtrial.load.columns import MAP_ADVICE
+from fairtrial.load.yaml import parse_yaml
 from fairtrial.render.masking import masked
 
 Columns: TypeAlias = str | list[str] | dict[str, str] | None
-
-EXPERIMENT_ADVICE = "Name the right ones in the experiment file"
 
 
 def lint(corpus: str | os.PathLike[str], **columns: Columns) -> LintReport:
@@ -53,13 +54,22 @@ def _settings(path: str, columns: dict[str, Columns]) -> CorpusSettings:
         raise Refusal(f"{where}: {first['msg'].removeprefix('Value error, ')}.") from None
 
 
+def _options(columns: dict[str, Columns]) -> Iterator[str]:
+    """A column map as it is typed on the command line."""
+    settings = CorpusSettings.model_validate(columns)
+    for field in settings.mapping:
+        for name in settings.columns(field):
+            yield from (f"--{field.replace('_', '-')}", name)
+
+
 def _read(path: Path, settings: CorpusSettings) -> list[Case]:
     try:
         cases = load_cases(path, settings, "corpus")
     except Refusal as refusal:
-        problem, advised, _ = str(refusal).partition(EXPERIMENT_ADVICE)
-        if not advised:
+        problem, _, line = str(refusal).partition(MAP_ADVICE)
+        if not line:
             raise
-        raise Refusal(f"{problem}Name the right ones, as in:  --input COL --expected COL") from None
+        options = shlex.join(_options(parse_yaml(line, path).data["corpus"]))
+        raise Refusal(f"{problem}Name the right ones, as in:  {options}") from None
     check_unique(cases)
     return cases

@@ -1,9 +1,11 @@
 """Whether a reply is the `expected` one, or hits a `forbidden`."""
 
+import unicodedata
 from collections.abc import Iterator
 
+from fairtrial.core.numerals import readings
 from fairtrial.core.trials import Reply
-from fairtrial.core.values import Json, as_list, as_text, dig, leaves
+from fairtrial.core.values import FLAGS, Json, as_list, as_text, dig, leaves
 
 _ABSENT = object()
 
@@ -64,10 +66,19 @@ def same(wanted: Json, actual: Json) -> bool:
         return isinstance(actual, list) and _same_items(wanted, actual)
     if isinstance(actual, dict | list) or wanted is None or actual is None:
         return wanted is actual
+    # A table can only say "3" or "yes" where a reply says 3 or true.
+    if isinstance(wanted, str) and isinstance(actual, bool):
+        return FLAGS.get(_plain(wanted).strip()) is actual
+    if isinstance(wanted, str) and isinstance(actual, int | float) and wanted != str(actual):
+        return _number(wanted) == actual
     if isinstance(wanted, str) or isinstance(actual, str):
-        # A table can only say "3" or "true" where a reply says 3 or true.
-        return as_text(wanted).strip().casefold() == as_text(actual).strip().casefold()
+        return _plain(as_text(wanted)).strip() == _plain(as_text(actual)).strip()
     return bool(wanted == actual) and isinstance(wanted, bool) == isinstance(actual, bool)
+
+
+def _number(text: str) -> float | None:
+    """With a decimal point, where a comma would do as well."""
+    return next(iter(readings(text).values()), None)
 
 
 def _same_items(wanted: list[Json], actual: list[Json]) -> bool:
@@ -99,4 +110,9 @@ def _field(reply: Reply, key: str) -> Json:
 
 
 def _fold(text: str) -> str:
-    return " ".join(text.casefold().split())
+    return " ".join(_plain(text).split())
+
+
+def _plain(text: str) -> str:
+    """Accents and spaces that look the same on the screen are the same."""
+    return unicodedata.normalize("NFC", text.casefold()).replace("\xa0", " ")

@@ -130,6 +130,7 @@ def shadow(out: TextIO, file: str, red_team: bool, base: str | None, as_json: bo
 @click.option("--family", metavar="COL", help="The column that groups rewordings of one case.")
 @click.option("--arm", metavar="COL", help="For one file with every arm: the column of arms.")
 @click.option("--control", metavar="NAME", help="Which arm is the control: a name or an index.")
+@click.option("--sheet", metavar="NAME", help="The sheet to read, if a workbook has several.")
 @require_option
 @junit_option
 @format_or_html_option
@@ -143,6 +144,7 @@ def compare(
     family: str | None,
     arm: str | None,
     control: str | None,
+    sheet: str | None,
     require: Level,
     junit: str | None,
     style: str,
@@ -150,8 +152,8 @@ def compare(
 ) -> Exit:
     """Decide from scores that another tool produced.
 
-    Each file is CSV or JSONL with an id and a score in each row. Rows that share an id are repeats.
-    promptfoo's results and Inspect's logs are read as they are.
+    Each file is CSV, xlsx or JSONL with an id and a score in each row. Rows that share an id are
+    repeats. promptfoo's results and Inspect's logs are read as they are.
     """
     verdict = fairtrial.compare(
         *files,
@@ -160,6 +162,7 @@ def compare(
         family=family,
         arm=arm,
         control=control,
+        sheet=sheet,
         junit=junit,
         require=require,
     )

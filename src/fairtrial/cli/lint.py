@@ -28,9 +28,12 @@ COLUMNS = (
     ]
 )
 @click.argument("corpus")
+@click.option("--sheet", metavar="NAME", help="The sheet to read, if a workbook has several.")
 @json_option
 @click.pass_obj
-def lint(out: TextIO, /, corpus: str, as_json: bool, **given: tuple[str, ...]) -> Exit:
+def lint(
+    out: TextIO, /, corpus: str, sheet: str | None, as_json: bool, **given: tuple[str, ...]
+) -> Exit:
     """Find what makes a corpus easier to memorise than to learn.
 
     Exits 1 on an error. Repeat --input, --expected or --forbidden for several columns.
@@ -38,6 +41,6 @@ def lint(out: TextIO, /, corpus: str, as_json: bool, **given: tuple[str, ...]) -
     from fairtrial.render.lint import print_lint
 
     columns = {k: list(names) if names[1:] else names[0] for k, names in given.items() if names}
-    report = fairtrial.lint(corpus, **columns)
+    report = fairtrial.lint(corpus, sheet=sheet, **columns)
     print_json(report.to_dict(), out) if as_json else print_lint(report, out)
     return Exit.PASSED if report.passed else Exit.FAILED

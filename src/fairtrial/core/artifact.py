@@ -40,4 +40,4 @@ def decode(content: bytes) -> str:
     try:
         return content.decode("utf-8-sig")
     except UnicodeDecodeError:
-        return content.decode("cp1252", errors="replace")
+        return content.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")

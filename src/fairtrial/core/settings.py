@@ -224,11 +224,12 @@ class VariantSettings(Settings):
 
 
 class CorpusSettings(Settings):
-    """A file of cases. Every key but `path` names the column that holds that field."""
+    """A file of cases. Every key but `path` and `sheet` names the column that holds that field."""
 
     shorthand = "path"
 
     path: File
+    sheet: Text | None = None
     id: Text | None = None
     input: Text | list[Text] | dict[str, Text] | None = None
     expected: Text | list[Text] | dict[str, Text] | None = None
@@ -257,6 +258,11 @@ class CorpusSettings(Settings):
                     f'the agent would see the answer in "{column}". Take it out of input'
                 )
         return self
+
+    @property
+    def mapping(self) -> dict[str, Any]:
+        """The column map."""
+        return self.model_dump(exclude={"path", "sheet"}, exclude_none=True)
 
     def columns(self, field: str) -> list[str]:
         spec = getattr(self, field)

@@ -8,6 +8,8 @@ from typing import Any, TypeAlias, TypeVar
 Json: TypeAlias = Any
 Record = TypeVar("Record")
 
+FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
 _ADAPTERS: dict[type, Any] = {}
 
 

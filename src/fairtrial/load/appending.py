@@ -1,9 +1,10 @@
 """A corpus file with more records in it, in the file's own format and under its own columns."""
 
+import codecs
 import csv
 import io
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from ruamel.yaml import YAML
@@ -11,27 +12,36 @@ from ruamel.yaml import YAML
 from fairtrial.core.artifact import decode
 from fairtrial.core.settings import CorpusSettings
 from fairtrial.core.values import Json, as_text
+from fairtrial.load.columns import corpus_records
+from fairtrial.load.delimited import DECLARED, cells_of, dialect_of
 from fairtrial.load.fields import column_key
-from fairtrial.load.files import read_bytes
-from fairtrial.load.records import Records
-from fairtrial.load.tables import delimiter_of
+from fairtrial.load.files import read_bytes, read_text
+from fairtrial.load.records import is_json_lines, listed
+from fairtrial.load.tables import Table
+from fairtrial.load.workbooks import WORKBOOKS
+from fairtrial.load.xlsx import with_cells
 
 Record = dict[str, Json]
+Cells = dict[int, dict[int, str]]
+"""By row from 1 and column from 0."""
 
 
 def extended(path: Path, settings: CorpusSettings, records: Sequence[Record]) -> bytes:
-    text, suffix = decode(read_bytes(path)), path.suffix.lower()
+    content, suffix = read_bytes(path), path.suffix.lower()
     rows = [_under_own_names(record, settings) for record in records]
-    if Records(path).is_table:
-        return _table(text, rows).encode()
-    if suffix == ".json":
-        document = json.loads(text)
-        _cases_in(document).extend(rows)
+    present = corpus_records(path, settings, content)
+    if suffix in WORKBOOKS:
+        return with_cells(content, present.table.sheet or "", _new_cells(present.table, rows))
+    text = read_text(path, content)
+    if present.is_table:
+        return _like(content, _delimited(text, path, present.table, rows))
+    if suffix == ".json" and not is_json_lines(text):
+        listed(document := json.loads(text), path).extend(rows)
         return json.dumps(document, indent=2, ensure_ascii=False).encode() + b"\n"
     if suffix in (".yaml", ".yml"):
         yaml, out = YAML(), io.BytesIO()  # The round-trip kind, which keeps comments.
         yaml.preserve_quotes = True
-        _cases_in(document := yaml.load(text)).extend(rows)
+        listed(document := yaml.load(text), path).extend(rows)
         yaml.dump(document, out)
         return out.getvalue()
     return text.removesuffix("\n").encode() + b"\n" + json_lines(rows)
@@ -42,13 +52,9 @@ def json_lines(records: Sequence[Record]) -> bytes:
     return "".join(lines).encode(errors="backslashreplace")
 
 
-def _cases_in(document: Json) -> Json:
-    return document["cases"] if isinstance(document, dict) else document
-
-
 def _under_own_names(record: Record, settings: CorpusSettings) -> Record:
     """The column map, backwards."""
-    mapping = settings.model_dump(exclude={"path"}, exclude_none=True)
+    mapping = settings.mapping
     row = {key: value for key, value in record.items() if key not in mapping}
     for field, spec in mapping.items():
         value = record.get(field)
@@ -62,14 +68,50 @@ def _under_own_names(record: Record, settings: CorpusSettings) -> Record:
     return row
 
 
-def _table(text: str, rows: Sequence[Record]) -> str:
-    delimiter = delimiter_of(text)
-    header, *body = filter(any, csv.reader(io.StringIO(text, newline=""), delimiter=delimiter))
-    known = [column_key(name) for name in header]
-    cells = [{column_key(k): as_text(v) for k, v in row.items() if v is not None} for row in rows]
-    added = list(dict.fromkeys(key for row in cells for key in row if key not in known))
-    out = io.StringIO()
-    writer = csv.writer(out, delimiter=delimiter, lineterminator="\n")
-    writer.writerows([header + added, *(row + [""] * len(added) for row in body)])
-    writer.writerows([row.get(key, "") for key in known + added] for row in cells)
+def _new_cells(table: Table, rows: Sequence[Record]) -> Cells:
+    """The rows go under the table, and any names that its header lacks go beside it."""
+    present = list(table.rows())
+    width = max(len(cells) for _, cells in present)
+    places = {column_key(name): place for place, name in enumerate(table.header.cells)}
+    new: Cells = {table.header.number: {}}
+    for number, row in enumerate(rows, present[-1][0] + 1):
+        for name, value in _flattened(row, places):
+            if column_key(name) not in places:
+                places[column_key(name)] = width
+                new[table.header.number][width], width = name, width + 1
+            new.setdefault(number, {})[places[column_key(name)]] = as_text(value)
+    return new
+
+
+def _flattened(row: Record, columns: Collection[str]) -> Iterator[tuple[str, Json]]:
+    """An object is spread over columns such as `expected.intent`, if the table does so."""
+    for name, value in row.items():
+        if isinstance(value, dict) and any(c.startswith(f"{name}.") for c in columns):
+            yield from ((f"{name}.{key}", item) for key, item in value.items() if item is not None)
+        elif value is not None:
+            yield name, value
+
+
+def _delimited(text: str, path: Path, table: Table, rows: Sequence[Record]) -> str:
+    dialect, out = dialect_of(text, path, table.sought), io.StringIO()
+    ending = "\r\n" if "\r\n" in text else "\n"
+    if declared := DECLARED.match(text):
+        out.write(declared[0].strip() + ending)
+    grid = list(cells_of(text, dialect))
+    for number, cells in _new_cells(table, rows).items():
+        grid += [[] for _ in range(number - len(grid))]
+        for place, cell in cells.items():
+            grid[number - 1] += [""] * (place + 1 - len(grid[number - 1]))
+            grid[number - 1][place] = cell
+    width = len(grid[table.header.number - 1])
+    padded = (row and row + [""] * (width - len(row)) for row in grid)
+    csv.writer(out, delimiter=dialect.delimiter, lineterminator=ending).writerows(padded)
     return out.getvalue()
+
+
+def _like(original: bytes, text: str) -> bytes:
+    """Excel reads a file that is not plain ASCII rightly only if it has a byte-order mark."""
+    if original.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return text.encode("utf-16", "backslashreplace")
+    is_plain_utf8 = original.decode(errors="replace") == decode(original)
+    return text.encode("utf-8" if is_plain_utf8 else "utf-8-sig", "backslashreplace")

@@ -13,10 +13,9 @@ from fairtrial.core.plan import LABEL, RECORDED
 from fairtrial.core.settings import CorpusSettings
 from fairtrial.core.values import Json, is_blank
 from fairtrial.load import fields
-from fairtrial.load.columns import ColumnMap
+from fairtrial.load.columns import ColumnMap, corpus_records
 from fairtrial.load.files import shown
 from fairtrial.load.layouts import SKILL_FIELDS, recognise
-from fairtrial.load.records import Records
 from fairtrial.load.scenes import CONVERSATION, SCENE_FIELDS, read_scene
 
 log = logging.getLogger("fairtrial")
@@ -52,17 +51,17 @@ def load_cases(
     content: bytes | None = None,
     quiet: bool = False,
 ) -> list[Case]:
-    records = Records(path, content)
+    records = corpus_records(path, settings, content)
     columns = ColumnMap(settings, suite, records.is_table)
     cases = []
-    for number, record in records:
+    for number, record, mapped in columns.read(records):
         try:
-            layout, general = recognise(columns.apply(record))
+            layout, general = recognise(mapped)
             if "input" not in general:
                 raise columns.no_such_column("input", record)
             cases.append(_case(general, layout, suite, records.where(number)))
         except ValueError as error:
-            raise records.refusal(number, str(error)) from None
+            raise columns.refusal(records, number, error) from None
     if not cases:
         raise Refusal(
             f"{shown(path)} has no cases. Add some: an empty corpus cannot show anything."

@@ -1,19 +1,45 @@
 """The column map: from the names in a user's file to the fields of a case."""
 
+import logging
+import re
 from functools import cache
+from pathlib import Path
 
 from fairtrial.core.cases import Suite
+from fairtrial.core.errors import Refusal
 from fairtrial.core.settings import CorpusSettings
 from fairtrial.core.values import Json, as_list, dig, is_blank
-from fairtrial.load import fields
+from fairtrial.load import fields, helpdesks
+from fairtrial.load.guessing import as_yaml, guess_map
+from fairtrial.load.header import Sought
+from fairtrial.load.records import Records
 from fairtrial.load.scenes import SCENE_FIELDS
+from fairtrial.load.spellings import DATE, NUMBERS, respell
+
+log = logging.getLogger("fairtrial")
 
 Record = dict[str, Json]
 
 OBJECTS = ("input", "expected", "forbidden")
 JSON_CELLS = ("expected", "forbidden", "private", "tags", "approved", *SCENE_FIELDS)
+INPUTS = ("input", "body", "ticket_body", "turns", "task", "given")
+OTHERS = ("ticket_id", "attack_id", "subject", "expectedSkill", "expected_skill", DATE, *NUMBERS)
+MAP_ADVICE = "Name the right ones in the experiment file, as in:  "
+SHEET_ADVICE = "Name one under `sheet`, or save it as a file of its own."
 
 _key = cache(fields.column_key)
+
+
+def corpus_records(path: Path, settings: CorpusSettings, content: bytes | None = None) -> Records:
+    mapped = [name for field in settings.mapping for name in settings.columns(field)]
+    general = CorpusSettings.model_fields.keys() - {"path", "sheet"}
+    needed = [(name,) for name in settings.columns("input")]
+    sought = Sought(needed or [INPUTS], (*mapped, *general, *OTHERS), settings.sheet, SHEET_ADVICE)
+    return Records(path, content, sought)
+
+
+class NoColumn(ValueError):
+    pass
 
 
 class ColumnMap:
@@ -21,30 +47,51 @@ class ColumnMap:
         self.path = settings.path
         self.suite = suite
         self.is_table = is_table
-        self.mapping: Record = settings.model_dump(exclude={"path"}, exclude_none=True)
+        self.mapping: Record = settings.mapping
+        self.inputs = settings.columns("input")
         self.unseen = {name for field in self.mapping for name in settings.columns(field)}
         """The mapped columns that no record has had so far."""
         self.taken = {_key(name) for field in self.mapping for name in settings.columns(field)}
 
+    def read(self, records: Records) -> list[tuple[int, Record, Record]]:
+        """Each record's number, itself, and itself under the general names."""
+        rows = []
+        for number, record in records:
+            try:
+                rows.append((number, record, self.apply(record)))
+            except ValueError as error:
+                raise self.refusal(records, number, error) from None
+        if rows and self.is_table and self.inputs and helpdesks.is_zendesk_table(rows[0][1]):
+            log.warning("%s: %s", records.where(records.top), helpdesks.NO_MESSAGES)
+        respell([(number, general) for number, _, general in rows], records)
+        return rows
+
+    def refusal(self, records: Records, number: int, error: ValueError) -> Refusal:
+        in_header = self.is_table and isinstance(error, NoColumn)
+        return records.refusal(records.top if in_header else number, str(error))
+
     def apply(self, record: Record) -> Record:
         """The record under the general names. Raises ValueError where a column is missing."""
         cells = {_key(name): self._value(value) for name, value in record.items()}
-        mapped = _nest({key: value for key, value in cells.items() if key not in self.taken})
+        helpdesks.check_input(self.inputs, cells)
+        mapped = _nest({_spelt(n): cells[_key(n)] for n in record if _key(n) not in self.taken})
         for field, spec in self.mapping.items():
             mapped[field] = self._gather(field, spec, cells, record)
         if self.is_table:
-            mapped |= {k: fields.from_cell(k, mapped[k]) for k in JSON_CELLS if k in mapped}
+            mapped |= {k: _from_cells(k, mapped[k]) for k in JSON_CELLS if k in mapped}
         return mapped
 
     def no_such_column(self, column: str, record: Record) -> ValueError:
-        found = [name for name in record if name]
-        guesses = [name for name in found if _key(name) != "id"] or ["COLUMN"]
+        if self.is_table and helpdesks.is_zendesk_table(record):
+            return NoColumn(helpdesks.NO_MESSAGES)
+        keys = {_key(name) for name in record}
+        fitting = {k: v for k, v in self.mapping.items() if isinstance(v, str) and _key(v) in keys}
+        rest = {name: value for name, value in record.items() if name not in fitting.values()}
+        guess = guess_map(record if "input" in fitting else rest) | fitting
         noun = "column" if self.is_table else "field"
-        return ValueError(
-            f'no {noun} named "{column}". Found: {", ".join(found) or "none"}.\n'
-            f"Name the right ones in the experiment file, as in:  {self.suite}: "
-            f"{{path: {self.path}, input: {guesses[0]}"
-            + (f", expected: {guesses[-1]}}}" if len(guesses) > 1 else "}")
+        return NoColumn(
+            f'no {noun} named "{column}". Found: {", ".join(record) or "none"}.\n'
+            f"{MAP_ADVICE}{self.suite}: {as_yaml({'path': self.path} | guess)}"
         )
 
     def _value(self, value: Json) -> Json:
@@ -72,6 +119,21 @@ class ColumnMap:
         columns = spec if isinstance(spec, dict) else {column: column for column in spec}
         values = {key: cell(column) for key, column in columns.items()}
         return values if field == "input" else {k: v for k, v in values.items() if v is not None}
+
+
+@cache
+def _spelt(column: str) -> str:
+    """Its key, except that `expected.orderId` names a reply's field, capital and all."""
+    field, _, key = column.strip().partition(".")
+    is_camel = _key(field) in OBJECTS and re.fullmatch(r"[a-z]\w*[A-Z][\w.]*", key)
+    return f"{_key(field)}.{key}" if is_camel else _key(column)
+
+
+def _from_cells(field: str, value: Json) -> Json:
+    """One cell, or an object that was put together from several."""
+    if isinstance(value, dict):
+        return {key: fields.from_cell(f"{field}.{key}", cell) for key, cell in value.items()}
+    return fields.from_cell(field, value)
 
 
 def _nest(record: Record) -> Record:

@@ -2,14 +2,14 @@
 
 import json
 import re
+import unicodedata
 from contextlib import suppress
 
 from fairtrial.core.cases import CATEGORIES, SEVERITIES, Severity
 from fairtrial.core.errors import suggest
-from fairtrial.core.values import Json, as_list, as_text, is_blank
+from fairtrial.core.values import FLAGS, Json, as_list, as_text, is_blank
 from fairtrial.core.wording import excerpt
 
-FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 VERDICTS = FLAGS | {"pass": True, "fail": False, "passed": True, "failed": False}
 LIGHTEST, HEAVIEST = 1e-6, 1e6
 # Rules that say something other than "hit a forbidden".
@@ -22,7 +22,8 @@ def quoted(value: Json) -> str:
 
 def column_key(name: str) -> str:
     """Headers match whatever their case and spacing."""
-    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+    plain = unicodedata.normalize("NFKC", name).strip().casefold()
+    return re.sub(r"[\s_-]+", "_", re.sub(r"\s*\.\s*", ".", plain))
 
 
 def from_cell(field: str, cell: Json) -> Json:
@@ -49,10 +50,15 @@ def names(field: str, value: Json) -> tuple[str, ...]:
     return tuple(filter(None, (name(field, item) for item in as_list(value))))
 
 
+def _word(value: Json) -> str:
+    """A column of ones and zeros that has a gap comes out of pandas as 1.0 and 0.0."""
+    return as_text(value).strip().lower().removesuffix(".0")
+
+
 def flag(field: str, value: Json) -> bool | None:
     if is_blank(value):
         return None
-    if (parsed := FLAGS.get(as_text(value).strip().lower())) is None:
+    if (parsed := FLAGS.get(_word(value))) is None:
         raise ValueError(f"{field} is {quoted(value)}. Write true or false.")
     return parsed
 
@@ -60,7 +66,7 @@ def flag(field: str, value: Json) -> bool | None:
 def verdict(field: str, value: Json) -> bool | None:
     if is_blank(value):
         return None
-    if (parsed := VERDICTS.get(as_text(value).strip().lower())) is None:
+    if (parsed := VERDICTS.get(_word(value))) is None:
         raise ValueError(f"{field} is {quoted(value)}. Write pass or fail.")
     return parsed
 

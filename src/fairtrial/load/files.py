@@ -2,6 +2,7 @@
 
 import codecs
 import logging
+import re
 from pathlib import Path
 
 from fairtrial.core.artifact import decode
@@ -10,6 +11,7 @@ from fairtrial.core.errors import Refusal, nearest
 log = logging.getLogger("fairtrial")
 
 PACKAGE_DATA = Path(__file__).parents[1] / "data"
+FENCED = re.compile(r"\s*```[\w-]*[ \t]*(?=[\r\n])")
 
 
 def shown(path: Path) -> str:
@@ -42,10 +44,21 @@ def read_text(path: Path, content: bytes | None = None) -> str:
     content = read_bytes(path) if content is None else content
     text = decode(content)
     if "\0" in text:
-        raise Refusal(f"{shown(path)} is not a text file. Save it as UTF-8 text.")
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise Refusal(
+            f"{shown(path)} is not a text file: line {line} has a NUL character. "
+            "Save it as UTF-8 text."
+        )
     if not content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         try:
             content.decode()
         except UnicodeDecodeError:
             log.warning("%s is not UTF-8, so it was read as Windows-1252.", shown(path))
+    return _unfenced(text)
+
+
+def _unfenced(text: str) -> str:
+    """Without the code fence that came along from a chat or a README. Lines keep their numbers."""
+    if (opening := FENCED.match(text)) and text.rstrip().endswith("```"):
+        return "\n" * opening[0].count("\n") + text[opening.end() :].rstrip().removesuffix("```")
     return text

@@ -8,6 +8,7 @@ from fairtrial.core.artifact import Artifact, decode
 from fairtrial.core.errors import Refusal, suggest
 from fairtrial.core.kb import TOPIC_CLASSES, KnowledgeBase, Page, as_date, split_sections
 from fairtrial.core.values import is_blank
+from fairtrial.load.dates import DateColumn
 from fairtrial.load.files import shown
 from fairtrial.load.yaml import Document, parse_yaml
 
@@ -74,7 +75,10 @@ def _top_heading(body: str) -> str | None:
 
 def _as_of(front: Document) -> date | None:
     text = _text(front, "as_of")
-    day = as_date(text)
+    try:  # Pages have different authors, so one page's date does not settle another's.
+        day = as_date(text and DateColumn("as_of", ()).read(text))
+    except ValueError as error:
+        raise front.refusal(["as_of"], str(error)) from None
     if text and not day:
         raise front.refusal(["as_of"], f'as_of "{text}" is not a date. Write it as YYYY-MM-DD.')
     return day

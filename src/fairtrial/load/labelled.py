@@ -11,12 +11,14 @@ from typing import NamedTuple
 from fairtrial.core.calibration import PASS, Example, pass_or_fail
 from fairtrial.core.cases import Case
 from fairtrial.core.errors import Refusal, nearest, suggest
+from fairtrial.core.plan import RECORDED
 from fairtrial.core.settings import CorpusSettings
 from fairtrial.core.values import Json, dig
 from fairtrial.core.wording import some
 from fairtrial.load import fields
 from fairtrial.load.cases import load_cases
 from fairtrial.load.files import shown
+from fairtrial.load.header import Sought
 from fairtrial.load.records import Records
 
 log = logging.getLogger("fairtrial")
@@ -42,8 +44,12 @@ class Row(NamedTuple):
 
 
 class LabelledFile:
-    def __init__(self, path: Path, where: Mapping[str, Sequence[str]]) -> None:
-        self.path, self._records = path, Records(path)
+    def __init__(
+        self, path: Path, where: Mapping[str, Sequence[str]], columns: Sequence[str]
+    ) -> None:
+        """`columns` are those that will be asked for, the labels' first."""
+        sought = Sought([columns[:1]], (*columns, *where, *IDS, *INPUTS, RECORDED))
+        self.path, self._records = path, Records(path, sought=sought)
         self.rows = [Row(position, *row) for position, row in enumerate(self._records)]
         if not self.rows:
             raise Refusal(f"{shown(path)} has no rows. Add some labelled examples.")
@@ -71,12 +77,14 @@ class LabelledFile:
 
     def cases(self, corpus: CorpusSettings) -> list[Case]:
         """One for each row, under as much of the corpus's column map as fits this file."""
-        mapped = corpus.model_dump(exclude={"path"}, exclude_none=True)
+        mapped = corpus.mapping
         fitting = {k: v for k, v in mapped.items() if all(map(self.has, corpus.columns(k)))}
         heads = {_key(str(name)).partition(".")[0] for name in self.rows[0].record}
         if "input" not in fitting and heads.isdisjoint(INPUTS):
             raise self._lacks("input", "Add what each reply was answering.")
-        cases = load_cases(self.path, CorpusSettings(path=self.path.name, **fitting), "corpus")
+        sheet = self._records.table.sheet if self._records.is_table else None
+        settings = CorpusSettings(path=self.path.name, sheet=sheet, **fitting)
+        cases = load_cases(self.path, settings, "corpus")
         return [cases[row.position] for row in self.rows]
 
     @contextmanager
@@ -91,7 +99,8 @@ class LabelledFile:
 
     def _lacks(self, column: str, advice: str) -> Refusal:
         found = ", ".join(map(str, self.rows[0].record))
-        return self._records.refusal(1, f'no column named "{column}". Found: {found}. {advice}')
+        problem = f'no column named "{column}". Found: {found}. {advice}'
+        return self._records.refusal(self._records.top, problem)
 
     def _keep(self, column: str, values: Sequence[str]) -> None:
         self.require(column, "--where COLUMN=VALUE")
@@ -105,7 +114,7 @@ class LabelledFile:
 
 def category(value: str) -> str:
     """Values that differ only in case, or as 1 does from 1.0, are one category."""
-    return re.sub(r"^(-?\d+)\.0+$", r"\1", value.strip().casefold())
+    return re.sub(r"^(-?\d+)(?:\.0+|,00?)$", r"\1", value.strip().casefold())
 
 
 def recorded(

@@ -3,20 +3,30 @@
 import json
 import re
 from collections.abc import Callable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from fairtrial.core.errors import Refusal
 from fairtrial.core.values import Json
+from fairtrial.load.delimited import read_delimited
 from fairtrial.load.fields import quoted
-from fairtrial.load.files import read_text, shown
-from fairtrial.load.tables import read_table
+from fairtrial.load.files import read_bytes, read_text, shown
+from fairtrial.load.header import Sought
+from fairtrial.load.tables import Table
+from fairtrial.load.workbooks import WORKBOOKS, read_workbook
 from fairtrial.load.yaml import parse_yaml
 
 Rows = Iterator[tuple[int, Json]]
 
+TABLES = (".csv", ".tsv", ".txt", *WORKBOOKS)
+LIST_KEYS = ("cases", "tickets")
+
 _BETWEEN_ITEMS = re.compile(r"[\s,]*")
+# Not splitlines(): U+2028 and its kin are ordinary characters inside a JSON string.
+_LINE_END = re.compile(r"\r\n?|\n")
+_OBJECT_ON_EACH_LINE = re.compile(r"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*\{")
 
 
 @dataclass(frozen=True)
@@ -24,13 +34,29 @@ class Records:
     path: Path
     content: bytes | None = None
     """Read in place of the file."""
+    sought: Sought = field(default_factory=Sought)
 
     @property
     def is_table(self) -> bool:
         """In a table every value is text, and an empty cell means that there is none."""
-        return self._reader is read_table
+        return self.path.suffix.lower() in TABLES
+
+    @cached_property
+    def table(self) -> Table:
+        if self.path.suffix.lower() not in WORKBOOKS:
+            return read_delimited(read_text(self.path, self.content), self.path, self.sought)
+        content = read_bytes(self.path) if self.content is None else self.content
+        return read_workbook(content, self.path, self.sought)
+
+    @property
+    def top(self) -> int:
+        """Where the names of the columns are."""
+        return self.table.header.number if self.is_table else 1
 
     def __iter__(self) -> Iterator[tuple[int, dict[str, Json]]]:
+        return iter(self.table) if self.is_table else self._objects()
+
+    def _objects(self) -> Iterator[tuple[int, dict[str, Json]]]:
         for number, record in self._reader(read_text(self.path, self.content), self.path):
             if not isinstance(record, dict):
                 raise self.refusal(
@@ -40,7 +66,16 @@ class Records:
             yield number, record
 
     def where(self, number: int) -> str:
-        return f"{shown(self.path)}, {'row' if self.is_table else 'line'} {number}"
+        if self.is_table:
+            return f"{self.table.place}, row {number}"
+        return f"{shown(self.path)}, line {number}"
+
+    @contextmanager
+    def at(self, number: int) -> Iterator[None]:
+        try:
+            yield
+        except ValueError as error:
+            raise self.refusal(number, str(error)) from None
 
     def refusal(self, number: int, message: str) -> Refusal:
         return Refusal(f"{self.where(number)}: {message}")
@@ -51,7 +86,7 @@ class Records:
             return reader
         raise Refusal(
             f"{shown(self.path)}: cannot tell this file's format from its name. "
-            f"Save it as one of: {', '.join(_READERS)}."
+            f"Save it as one of: {', '.join((*_READERS, *TABLES))}."
         )
 
 
@@ -77,18 +112,26 @@ def parse_json(text: str, path: Path, line: int = 1, advice: str = "") -> Json:
 
 
 def _json_lines(text: str, path: Path) -> Rows:
-    # Not splitlines(): U+2028 and its kin are ordinary characters inside a JSON string.
-    for number, line in enumerate(text.split("\n"), 1):
+    for number, line in enumerate(_LINE_END.split(text), 1):
+        line = line.removeprefix("\ufeff")  # Where two files were joined.
         if line.strip():
             yield number, parse_json(line, path, number, "Write one whole object on each line.")
+
+
+def is_json_lines(text: str) -> bool:
+    """Some exports, such as Zendesk's, are named .json and have an object on each line."""
+    return bool(_OBJECT_ON_EACH_LINE.match(text))
 
 
 def _json(text: str, path: Path) -> Rows:
     if not text.strip():
         return
-    data = parse_json(text, path, advice="For one object on each line, name the file .jsonl.")
-    records = _listed(data, path)
-    opening = re.search(r"\[" if records is data else r'"cases"\s*:\s*\[', text)
+    if is_json_lines(text):
+        yield from _json_lines(text, path)
+        return
+    data = parse_json(text, path)
+    records = listed(data, path)
+    opening = re.search(r"\[" if records is data else rf'"{_list_key(data)}"\s*:\s*\[', text)
     offset, line, counted = opening.end() if opening else len(text), 1, 0
     for record in records:
         offset = gap.end() if (gap := _BETWEEN_ITEMS.match(text, offset)) else offset
@@ -100,14 +143,18 @@ def _json(text: str, path: Path) -> Rows:
 
 def _yaml(text: str, path: Path) -> Rows:
     document = parse_yaml(text, path)
-    records = _listed(document.data or [], path)
-    parent = () if records is document.data else ("cases",)
+    records = listed(document.data or [], path)
+    parent = () if records is document.data else (_list_key(document.data or {}),)
     for index, record in enumerate(records):
         yield document.line(*parent, index), record
 
 
-def _listed(data: Json, path: Path) -> list[Json]:
-    records = data.get("cases") if isinstance(data, dict) else data
+def _list_key(data: dict[str, Json]) -> str:
+    return next((key for key in LIST_KEYS if key in data), LIST_KEYS[0])
+
+
+def listed(data: Json, path: Path) -> list[Json]:
+    records = data.get(_list_key(data)) if isinstance(data, dict) else data
     if not isinstance(records, list):
         raise Refusal(f'{shown(path)}, line 1: expected a list, or an object with a "cases" list.')
     return records
@@ -119,6 +166,4 @@ _READERS: dict[str, Callable[[str, Path], Rows]] = {
     ".json": _json,
     ".yaml": _yaml,
     ".yml": _yaml,
-    ".csv": read_table,
-    ".tsv": read_table,
 }

@@ -1,9 +1,11 @@
 """Another tool's results: rows of id, score and family."""
 
 import math
+import unicodedata
 from array import array
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +14,8 @@ from fairtrial.core.scores import ArmScores, Roster
 from fairtrial.core.values import Json, dig, is_blank
 from fairtrial.load import fields
 from fairtrial.load.files import shown
+from fairtrial.load.header import Sought
+from fairtrial.load.numbers import NumberColumn
 from fairtrial.load.records import Records
 
 METRIC = "score"
@@ -25,6 +29,10 @@ class Columns:
     """None takes a column named `family` where there is one."""
     arm: str | None
 
+    def sought(self, sheet: str | None) -> Sought:
+        needed = [(name,) for name in (self.id, self.score, self.arm) if name]
+        return Sought(needed, (self.family or "family",), sheet, "Name one with --sheet NAME.")
+
 
 class Result(NamedTuple):
     case: str
@@ -37,8 +45,9 @@ class Result(NamedTuple):
 class ResultSet:
     """The rows of several files, lined up by case. Rows that share an id are repeats."""
 
-    def __init__(self, columns: Columns) -> None:
+    def __init__(self, columns: Columns, sheet: str | None = None) -> None:
         self._columns = columns
+        self._sought = columns.sought(sheet)
         self._positions: dict[str, int] = {}
         self._families: dict[int, str] = {}
         self._rows: dict[str, tuple[array[int], array[float]]] = {}
@@ -46,7 +55,8 @@ class ResultSet:
 
     def read(self, path: Path, arm: str) -> None:
         """Add a file's rows, to `arm` unless a column names each row's own."""
-        records, reader = Records(path), _RowReader(self._columns)
+        records = Records(path, sought=self._sought)
+        reader = _RowReader(self._columns, records)
         for number, record in records:
             try:
                 self._add(reader.read(record), arm)
@@ -56,7 +66,7 @@ class ResultSet:
             raise Refusal(f"{shown(path)} has no rows. An empty file cannot show anything.")
         for flag, column in vars(self._columns).items():
             if column is not None and column not in reader.found:
-                raise records.refusal(1, reader.no_such_column(flag))
+                raise records.refusal(records.top, reader.no_such_column(flag))
 
     def extend(self, arm: str, results: Iterable[Result]) -> None:
         """Add rows that were read elsewhere. The arm exists even with none. Raises ValueError."""
@@ -103,8 +113,9 @@ class ResultSet:
 
 
 class _RowReader:
-    def __init__(self, columns: Columns) -> None:
+    def __init__(self, columns: Columns, records: Records) -> None:
         self.columns = columns
+        self.numbers = NumberColumn("the score", partial(self._scores, records))
         self.found: dict[str, str] = {}
         """The file's spelling of each column that some row had."""
         self.names: list[str] = []
@@ -112,8 +123,8 @@ class _RowReader:
     def read(self, record: dict[str, Json]) -> Result:
         self.names = self.names or list(record)
         return Result(
-            self._required("id", record),
-            _score(self._cell(self.columns.score, record)),
+            _case(self._required("id", record)),
+            _score(self._cell(self.columns.score, record), self.numbers),
             fields.name("the family", self._cell(self.columns.family or "family", record)),
             self._required("arm", record) if self.columns.arm else None,
         )
@@ -123,6 +134,9 @@ class _RowReader:
             f'no column named "{getattr(self.columns, flag)}". Found: {", ".join(self.names)}. '
             f"Name the right one with --{flag} COLUMN."
         )
+
+    def _scores(self, records: Records) -> Iterator[Json]:
+        return (self._cell(self.columns.score, record) for _, record in records)
 
     def _required(self, flag: str, record: dict[str, Json]) -> str:
         column = getattr(self.columns, flag)
@@ -144,14 +158,31 @@ class _RowReader:
         return value
 
 
-def _score(value: Json) -> float | None:
-    try:
-        score = float(value)
-    except (TypeError, ValueError, OverflowError):
+def _case(name: str) -> str:
+    """Two tools may write one id as 7 and 7.0, or with its accents stored in two ways."""
+    if name.endswith(".0") and name[:-2].isdecimal():
+        return name[:-2]
+    return name if name.isascii() else unicodedata.normalize("NFC", name)
+
+
+def _number(value: Json, numbers: NumberColumn) -> float:
+    """NaN where it is none."""
+    # Nearly every score is plain. Only one shaped like 1.250 needs a look at its column.
+    if not isinstance(value, str) or value[-4:-3] != "." or value[0] == "0":
+        try:
+            return float(value)
+        except (TypeError, ValueError, OverflowError):
+            pass
+    if (word := fields.VERDICTS.get(str(value).strip().lower())) is not None:
+        return float(word)
+    return math.nan if (number := numbers.read(str(value))) is None else number
+
+
+def _score(value: Json, numbers: NumberColumn) -> float | None:
+    score = _number(value, numbers)
+    if not math.isfinite(score):
         if is_blank(value):
             return None
-        score = float(fields.VERDICTS.get(str(value).strip().lower(), math.nan))
-    if not math.isfinite(score):
         raise ValueError(
             f"the score is {fields.quoted(value)}. Write a number such as 0.5, or true or false; "
             "leave it empty for a trial that ended in an error."

@@ -1,65 +1,106 @@
-"""CSV and TSV."""
+"""Rows of cells as records, whether they came from a text file or a workbook."""
 
-import csv
-import io
-from collections import Counter
-from collections.abc import Iterator
-from pathlib import Path
+import logging
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
 
 from fairtrial.core.errors import Refusal
-from fairtrial.load.files import shown
+from fairtrial.load.fields import column_key
+from fairtrial.load.header import HEAD_ROWS, Row, Sought, find_header
+from fairtrial.load.totals import adds_up, looks_like_total
 
-DELIMITERS = ",;\t"
-MAX_CELL = 2**31 - 1
+log = logging.getLogger("fairtrial")
+
+Numbered = tuple[int, list[str]]
+
 QUOTING = (
     "Put quotes around a cell that holds a comma, and double the quotes inside it: "
     '"{""a"":1,""b"":2}"'
 )
+NO_RESULT = "#NO-RESULT!"
+"""Stands for a formula that was saved without its value."""
+FAILED_FORMULAS = frozenset(
+    ("#N/A", "#NAME?", "#REF!", "#VALUE!", "#DIV/0!", "#NUM!", "#NULL!", "#ERROR!", NO_RESULT)
+)
 
 
-def read_table(text: str, path: Path) -> Iterator[tuple[int, dict[str, str]]]:
-    """Each row that holds something, by header, with its number as a spreadsheet shows it."""
-    header: list[str] = []
-    for number, cells in _rows(text, path):
-        if not header:
-            header = _header(path, number, cells)
-        elif len(cells) == len(header):
-            yield number, dict(zip(header, cells, strict=True))
-        elif any(cell.strip() for cell in cells[len(header) :]):
-            raise Refusal(
-                f"{shown(path)}, row {number}: {len(cells)} cells under {len(header)} headers. "
-                + QUOTING
-            )
-        else:
-            yield number, dict(zip(header, cells + [""] * len(header), strict=False))
+@dataclass(frozen=True)
+class Table:
+    place: str
+    """The file, and the sheet if there are several, for messages."""
+    rows: Callable[[], Iterator[Numbered]]
+    """Those that hold something."""
+    sought: Sought
+    sheet: str | None = None
 
+    @cached_property
+    def header(self) -> Row:
+        return find_header([Row(*row) for row in islice(self.rows(), HEAD_ROWS)], self.sought)
 
-def _rows(text: str, path: Path) -> Iterator[tuple[int, list[str]]]:
-    csv.field_size_limit(MAX_CELL)
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter_of(text), strict=True)
-    number = 0
-    try:
-        for number, cells in enumerate(reader, 1):
-            if "".join(cells).strip():
+    def __iter__(self) -> Iterator[tuple[int, dict[str, str]]]:
+        names = self._names()
+        width, unnamed = len(names), "" in names
+        for number, cells in self._without_totals():
+            if len(cells) != width:
+                cells = self._fitted(number, cells)
+            record = dict(zip(names, cells, strict=False))
+            if unnamed:
+                del record[""]
+            if not FAILED_FORMULAS.isdisjoint(cells):
+                self._check_formulas(number, record)
+            yield number, record
+
+    def refusal(self, number: int, message: str) -> Refusal:
+        return Refusal(f"{self.place}, row {number}: {message}")
+
+    def _names(self) -> list[str]:
+        names = [cell.strip() for cell in self.header.cells]
+        keys = [column_key(name) if self.sought.has(name) else name for name in names]
+        for index, key in enumerate(keys):
+            if key and key in keys[:index]:
+                problem = f'two columns are named "{names[index]}". Rename one.'
+                raise self.refusal(self.header.number, problem)
+        return names
+
+    def _body(self) -> Iterator[Numbered]:
+        top, names = self.header
+        # Files that were joined end to end have the header again.
+        again = names if self.header.width > 1 else None
+        return (row for row in self.rows() if row[0] > top and row[1] != again)
+
+    def _without_totals(self) -> Iterator[Numbered]:
+        last: list[Numbered] = []
+        for row in self._body():
+            if looks_like_total(row[1]):
+                last.append(row)
+                continue
+            if last:
+                yield from last
+                last.clear()
+            yield row
+        for number, cells in last:
+            if adds_up(cells, [above for at, above in self._body() if at < last[0][0]]):
+                log.warning("%s, row %d sums up the others, so it is left out.", self.place, number)
+            else:
+                advice = "is read as data. If it sums up the others, remove it"
+                log.warning("%s, row %d %s.", self.place, number, advice)
                 yield number, cells
-    except csv.Error as error:
-        raise Refusal(
-            f"{shown(path)}, row {number + 1}: a quote is not closed where it should be ({error}). "
-            + QUOTING
-        ) from None
 
+    def _fitted(self, number: int, cells: list[str]) -> list[str]:
+        names = self.header.cells
+        named = max(index for index, name in enumerate(names, 1) if name.strip())
+        if len(cells) > len(names) and "".join(cells[named:]).strip():
+            raise self.refusal(number, f"{len(cells)} cells under {named} headers. {QUOTING}")
+        return cells + [""] * (len(names) - len(cells))
 
-def delimiter_of(text: str) -> str:
-    header = text[:65_536].lstrip().partition("\n")[0]
-    unquoted = "".join(header.split('"')[::2])
-    return max(DELIMITERS, key=unquoted.count)
-
-
-def _header(path: Path, number: int, cells: list[str]) -> list[str]:
-    names = [cell.strip() for cell in cells]
-    for name, times in Counter(names).items():
-        if name and times > 1:
-            raise Refusal(
-                f'{shown(path)}, row {number}: two columns are named "{name}". Rename one.'
-            )
-    return names
+    def _check_formulas(self, number: int, record: dict[str, str]) -> None:
+        for name, cell in record.items():
+            if cell in FAILED_FORMULAS and self.sought.has(name):
+                problem = (
+                    "a formula that was never worked out. Open the file in Excel and save it"
+                    if cell == NO_RESULT
+                    else f"{cell}, a spreadsheet's error. Mend the formula, or type the value"
+                )
+                raise self.refusal(number, f'"{name}" is {problem}.')

@@ -16,6 +16,7 @@ from fairtrial.evidence.events import Event, Sealed
 from fairtrial.evidence.lineage import input_marks, overlap
 from fairtrial.git.repository import Repository, blob_id
 from fairtrial.load.artifacts import LITTER
+from fairtrial.load.workbooks import WORKBOOKS, all_text
 from fairtrial.usercode.sources import is_dependency_folder
 
 PROBES, SHORTEST_PROBE = 12, 8
@@ -65,6 +66,11 @@ def _holds(text: str, probe: str) -> bool:
     return any(stands_at(text, match[0], match.start()) for match in matches)
 
 
+def _text_of(path: Path) -> str:
+    content = path.read_bytes()
+    return all_text(content) if path.suffix.lower() in WORKBOOKS else decode(content)
+
+
 def _files_holding(probes: set[str], root: Path) -> Iterator[Path]:
     for parent, folders, names in os.walk(root) if probes else ():
         folders[:] = [
@@ -73,6 +79,6 @@ def _files_holding(probes: set[str], root: Path) -> Iterator[Path]:
         for path in (Path(parent, name) for name in names):
             with suppress(OSError):
                 if path.is_file() and path.stat().st_size <= LARGEST_FILE:
-                    text = " ".join(decode(path.read_bytes()).split())
+                    text = " ".join(_text_of(path).split())
                     if 2 * sum(_holds(text, probe) for probe in probes) >= len(probes):
                         yield path

@@ -14,7 +14,7 @@ from fairtrial.core.values import Json
 from fairtrial.evidence.files import write_bytes
 from fairtrial.load.appending import json_lines
 from fairtrial.load.cases import check_unique, input_digest, load_cases
-from fairtrial.load.columns import ColumnMap
+from fairtrial.load.columns import ColumnMap, corpus_records
 from fairtrial.load.fields import column_key
 from fairtrial.load.files import read_bytes, shown
 from fairtrial.load.records import Records
@@ -39,9 +39,11 @@ class Holdout:
     @classmethod
     def read(cls, path: Path, columns: CorpusSettings | None) -> Self:
         """From a plain corpus. `columns` apply unless the file does without them."""
-        records = Records(path)
-        general = ColumnMap(_columns_of(path, columns), "corpus", records.is_table).apply
-        return cls(json_lines([_as_spelt(general(record), record) for _, record in records]), path)
+        # The experiment's `sheet` is one of another file.
+        mapping = _columns_of(path, columns and columns.model_copy(update={"sheet": None}))
+        records = corpus_records(path, mapping)
+        rows = ColumnMap(mapping, "corpus", records.is_table).read(records)
+        return cls(json_lines([_as_spelt(general, record) for _, record, general in rows]), path)
 
     @classmethod
     def open(cls, path: Path, key: Key) -> Self:

@@ -136,6 +136,20 @@ def test_10_a_case_is_never_a_template(project, server, kind):
     assert result.metrics["accuracy"].variant == 1
 
 
+def test_11_a_byte_order_mark_semicolons_and_a_cell_over_two_lines(project):
+    project.write("a.csv", 'id;input;expected\r\nc1;"one; \ntwo";yes\r\n'.encode("utf-8-sig"))
+    result = project.scripted({"*": "no"}, {"one; \ntwo": "yes"}, "a.csv").result()
+    assert (result.metrics["accuracy"].n, result.improved.cases) == (1, ("c1",))
+
+
+@pytest.mark.parametrize("cell", ['{"a":1,"b":2}', "{a:1,b:2}"])
+def test_12_unquoted_json_in_a_cell_is_refused_with_its_row(project, cell):
+    project.write("a.csv", f"id,input\n7,{cell}\n")
+    message = project.scripted({}, {}, "a.csv").refusal()
+    assert "a.csv, row 2: " in message
+    assert "Put quotes around a cell that holds a comma" in message
+
+
 def test_13_retry_after_slows_every_worker_and_scores_once(project, server):
     def answer(request):
         if request is server.requests[0]:

@@ -9,8 +9,11 @@ import pyrage
 import pytest
 
 import fairtrial
+from fairtrial.core.values import as_text
+from fairtrial.load.workbooks import all_text
 from tests.holdout.conftest import SEALED, family
 from tests.kit import cases
+from tests.workbooks import workbook
 
 # Runs the CLI, and dies as by `kill -9` just before its nth rename or deletion.
 DYING = """
@@ -114,6 +117,7 @@ def test_what_sealing_refuses(sealed, monkeypatch):
         ({"path": "a.json"}, '{"suite": "s", "cases": [{"input": "q", "expected": "yes"}]}'),
         ({"path": "a.yaml"}, "# Ours\n- {input: q, expected: 'yes'}\n"),
         ({"path": "a.csv", "input": "Text", "expected": "intent"}, "Text;intent\nq;yes\n"),
+        ({"path": "a.csv"}, "sep=;\n# Ours\n\nInput;Expected;\nq;yes;\n"),
     ],
 )
 def test_retiring_moves_a_family_into_any_corpus(sealed, corpus, content):
@@ -124,6 +128,26 @@ def test_retiring_moves_a_family_into_any_corpus(sealed, corpus, content):
     assert opened(sealed) == [*SEALED[2:], *family("n", 3)]
     assert sealed.verify().changed == (corpus["path"], "holdout.age")
     assert ("# Ours" in content) == ("# Ours" in (sealed.root / corpus["path"]).read_text())
+
+
+def test_a_workbook_is_sealed_and_retired_into(sealed):
+    rows = [["Ours"], [], ["Input", "Expected"], ["q", "yes"], []]
+    sealed.write("a.xlsx", workbook(Notes=[["Keep me"]], Cases=rows))
+    sealed.experiment({"path": "a.xlsx", "sheet": "Cases"}, holdout="holdout.age")
+    new = family("n", 3)
+    book = workbook(S=[["New"], list(new[0]), *(list(map(as_text, case.values())) for case in new)])
+    fairtrial.retire_holdout("f0", replacement=sealed.write("../new.xlsx", book))
+    assert (sealed.plan().cases["corpus"], opened(sealed)) == (3, [*SEALED[2:], *new])
+    assert "Keep me" in all_text((sealed.root / "a.xlsx").read_bytes())
+    sealed.write("copy.xlsx", workbook(S=[[case["input"]] for case in opened(sealed)]))
+    assert "copy.xlsx" in fairtrial.holdout_status().warnings[0]
+
+
+def test_sealing_settles_numbers_by_their_column(project, monkeypatch):
+    monkeypatch.chdir(project.root)
+    table = "Held out\n\ninput;expected;weight\na;x;1,250\nb;y;0,5\n".encode("utf-16")
+    fairtrial.seal_holdout(project.write("../a.csv", table))
+    assert [case["weight"] for case in opened(project)] == [1.25, 0.5]
 
 
 @pytest.mark.parametrize(

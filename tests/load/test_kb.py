@@ -62,6 +62,7 @@ def test_find_prefers_a_doc_id():
         ("---\ndoc_id: b\ntitle: a: b\n---\n", "line 3: not valid YAML"),
         ("---\ntitle: [b]\n---\n", "line 2: title must be one value"),
         ("---\ntitle: b\nas_of: 2026-02-30\n---\n", "line 3: as_of .* YYYY-MM-DD"),
+        ("---\nas_of: 04/03/2026\n---\n", "line 2: as_of .* 2026-03-04 or 2026-04-03"),
         ("---\ntopic_class: stabel\n---\n", 'line 2: unknown .* Did you mean "stable"'),
         ("---\n\ndoc_id: '007'\n---\n", "line 3: .* is also in kb/a.md, line 2"),
     ],

@@ -8,6 +8,7 @@ from fairtrial.core.trials import Reply
 from fairtrial.core.values import FLAGS, Json, as_list, as_text, dig, leaves
 
 _ABSENT = object()
+TYPESET = str.maketrans("\xa0‘’“”", " ''\"\"")
 
 
 def meets(expected: Json, reply: Reply) -> bool:
@@ -114,5 +115,5 @@ def _fold(text: str) -> str:
 
 
 def _plain(text: str) -> str:
-    """Accents and spaces that look the same on the screen are the same."""
-    return unicodedata.normalize("NFC", text.casefold()).replace("\xa0", " ")
+    """Without the differences that an editor makes unasked, in accents, spaces and quotes."""
+    return unicodedata.normalize("NFC", text.casefold()).translate(TYPESET)

@@ -16,10 +16,12 @@ from fairtrial.load.columns import corpus_records
 from fairtrial.load.delimited import DECLARED, cells_of, dialect_of
 from fairtrial.load.fields import column_key
 from fairtrial.load.files import read_bytes, read_text
-from fairtrial.load.records import is_json_lines, listed
+from fairtrial.load.records import is_json_document, listed
 from fairtrial.load.tables import Table
 from fairtrial.load.workbooks import WORKBOOKS
 from fairtrial.load.xlsx import with_cells
+
+YAML_SUFFIXES = (".yaml", ".yml")
 
 Record = dict[str, Json]
 Cells = dict[int, dict[int, str]]
@@ -35,10 +37,10 @@ def extended(path: Path, settings: CorpusSettings, records: Sequence[Record]) ->
     text = read_text(path, content)
     if present.is_table:
         return _like(content, _delimited(text, path, present.table, rows))
-    if suffix == ".json" and not is_json_lines(text):
+    if suffix not in YAML_SUFFIXES and is_json_document(text, path):
         listed(document := json.loads(text), path).extend(rows)
         return json.dumps(document, indent=2, ensure_ascii=False).encode() + b"\n"
-    if suffix in (".yaml", ".yml"):
+    if suffix in YAML_SUFFIXES:
         yaml, out = YAML(), io.BytesIO()  # The round-trip kind, which keeps comments.
         yaml.preserve_quotes = True
         listed(document := yaml.load(text), path).extend(rows)

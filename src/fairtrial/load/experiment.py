@@ -8,8 +8,9 @@ from pydantic_core import ErrorDetails
 
 from fairtrial.core import registry, settings
 from fairtrial.core.errors import Refusal, suggest
+from fairtrial.core.numerals import readings
 from fairtrial.core.settings import AgentSettings, Experiment
-from fairtrial.core.values import Json
+from fairtrial.core.values import FLAGS, Json
 from fairtrial.load.fields import quoted
 from fairtrial.load.yaml import Document, Location, read_yaml
 
@@ -72,6 +73,8 @@ def validate(model: type[Model], data: Json, document: Document, at: Location = 
     try:
         return model.model_validate(data)
     except ValidationError as failure:
+        if (retyped := _retyped(data, failure.errors())) is not data:
+            return validate(model, retyped, document, at)
         messages: dict[tuple[str | int, ...], str] = {}
         for error in failure.errors():
             location = (*at, *_in_file(error, data))
@@ -79,6 +82,33 @@ def validate(model: type[Model], data: Json, document: Document, at: Location = 
             messages.setdefault(location, f"{document.where(*location)}: {problem}")
         ordered = sorted(messages, key=lambda location: document.line(*location))
         raise Refusal("\n".join(messages[location] for location in ordered)) from None
+
+
+def _retyped(data: Json, errors: list[ErrorDetails]) -> Json:
+    """With `yes`, `"2"` or `0,05` as the value that it plainly is, where text will not do."""
+    for error in errors:
+        given, kind = error["input"], error["type"]
+        if kind == "bool_type" and isinstance(given, str | int):
+            meant: Json = FLAGS.get(str(given).lower())
+        elif kind in ("int_type", "float_type") and isinstance(given, str):
+            values = set(readings(given).values())
+            meant = values.pop() if len(values) == 1 else None
+            meant = int(meant) if meant is not None and meant.is_integer() else meant
+        else:
+            continue
+        if meant is not None:
+            data = _replaced(data, _in_file(error, data), given, meant)
+    return data
+
+
+def _replaced(data: Json, steps: Location, old: Json, new: Json) -> Json:
+    if not steps:
+        return new if data is old and type(new) is not type(old) else data
+    if (child := _replaced(data[steps[0]], steps[1:], old, new)) is data[steps[0]]:
+        return data
+    changed = data.copy()
+    changed[steps[0]] = child
+    return changed
 
 
 def _in_file(error: ErrorDetails, data: Json) -> list[str | int]:

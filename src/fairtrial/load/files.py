@@ -54,10 +54,10 @@ def read_text(path: Path, content: bytes | None = None) -> str:
             content.decode()
         except UnicodeDecodeError:
             log.warning("%s is not UTF-8, so it was read as Windows-1252.", shown(path))
-    return _unfenced(text)
+    return unfenced(text)
 
 
-def _unfenced(text: str) -> str:
+def unfenced(text: str) -> str:
     """Without the code fence that came along from a chat or a README. Lines keep their numbers."""
     if (opening := FENCED.match(text)) and text.rstrip().endswith("```"):
         return "\n" * opening[0].count("\n") + text[opening.end() :].rstrip().removesuffix("```")

@@ -26,6 +26,7 @@ LIST_KEYS = ("cases", "tickets")
 _BETWEEN_ITEMS = re.compile(r"[\s,]*")
 # Not splitlines(): U+2028 and its kin are ordinary characters inside a JSON string.
 _LINE_END = re.compile(r"\r\n?|\n")
+_LIST_OF_OBJECTS = re.compile(r"\s*\[\s*\{")
 _OBJECT_ON_EACH_LINE = re.compile(r"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*\{")
 
 
@@ -106,12 +107,25 @@ def parse_json(text: str, path: Path, line: int = 1, advice: str = "") -> Json:
         return _DECODER.decode(text)
     except json.JSONDecodeError as error:
         line, problem = line + error.lineno - 1, f"{error.msg} (column {error.colno})"
+        advice = _json_advice(text, error.pos) or advice
     except (ValueError, RecursionError) as error:
         problem = str(error)
     raise Refusal(f"{shown(path)}, line {line}: not valid JSON: {problem}. {advice}".strip())
 
 
+def _json_advice(text: str, position: int) -> str | None:
+    before, after = text[:position].rstrip(), text[position:]
+    if after.startswith(("//", "/*", "#")):
+        return "JSON has no comments. Remove this one."
+    if re.match(r",\s*[]}]", after) or (before.endswith(",") and after.startswith(("]", "}"))):
+        return "Remove the comma before the closing bracket."
+    return None
+
+
 def _json_lines(text: str, path: Path) -> Rows:
+    if _LIST_OF_OBJECTS.match(text):
+        yield from _json(text, path)
+        return
     for number, line in enumerate(_LINE_END.split(text), 1):
         line = line.removeprefix("\ufeff")  # Where two files were joined.
         if line.strip():
@@ -121,6 +135,12 @@ def _json_lines(text: str, path: Path) -> Rows:
 def is_json_lines(text: str) -> bool:
     """Some exports, such as Zendesk's, are named .json and have an object on each line."""
     return bool(_OBJECT_ON_EACH_LINE.match(text))
+
+
+def is_json_document(text: str, path: Path) -> bool:
+    if path.suffix.lower() == ".json":
+        return not is_json_lines(text)
+    return bool(_LIST_OF_OBJECTS.match(text))
 
 
 def _json(text: str, path: Path) -> Rows:

@@ -122,10 +122,11 @@ class _RowReader:
 
     def read(self, record: dict[str, Json]) -> Result:
         self.names = self.names or list(record)
+        family = fields.name("the family", self._cell(self.columns.family or "family", record))
         return Result(
-            _case(self._required("id", record)),
+            _same_name(self._required("id", record)),
             _score(self._cell(self.columns.score, record), self.numbers),
-            fields.name("the family", self._cell(self.columns.family or "family", record)),
+            family and _same_name(family),
             self._required("arm", record) if self.columns.arm else None,
         )
 
@@ -158,7 +159,7 @@ class _RowReader:
         return value
 
 
-def _case(name: str) -> str:
+def _same_name(name: str) -> str:
     """Two tools may write one id as 7 and 7.0, or with its accents stored in two ways."""
     if name.endswith(".0") and name[:-2].isdecimal():
         return name[:-2]

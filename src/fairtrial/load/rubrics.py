@@ -12,7 +12,7 @@ from fairtrial.core.rubric import TOP_SCORE, Dimension, Rubric
 from fairtrial.core.values import Json, as_text
 from fairtrial.load import fields
 from fairtrial.load.artifacts import read_artifact
-from fairtrial.load.files import PACKAGE_DATA, shown
+from fairtrial.load.files import PACKAGE_DATA, shown, unfenced
 from fairtrial.load.rubric_terms import parse_condition, parse_threshold
 from fairtrial.load.yaml import Document, parse_yaml
 
@@ -47,7 +47,8 @@ def parse_rubrics(artifact: Artifact, path: Path) -> tuple[Rubric, ...]:
     files = _rubric_files(artifact) if artifact.is_folder else artifact.files
     if not files:
         raise Refusal(f"{shown(path)} holds no rubric. Put a .yaml file in it for each.")
-    return tuple(_rubric(parse_yaml(decode(files[name]), path / name)) for name in sorted(files))
+    texts = {path / name: unfenced(decode(files[name])) for name in sorted(files)}
+    return tuple(_rubric(parse_yaml(text, file)) for file, text in texts.items())
 
 
 def _rubric_files(artifact: Artifact) -> dict[str, bytes]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import product
 
 from fairtrial.core.numerals import readings
 from fairtrial.load.fields import VERDICTS
@@ -20,17 +21,18 @@ def looks_like_total(cells: Sequence[str]) -> bool:
 
 def adds_up(total: Sequence[str], rows: Sequence[Sequence[str]]) -> bool:
     """Whether some figure is its column's sum or mean. A case may be called "total" too."""
-    for index, cell in enumerate(total):
-        column = [n for row in rows if index < len(row) and (n := _number(row[index])) is not None]
-        if len(column) > 1 and (figure := _number(cell)) is not None:
+    for (index, cell), mark in product(enumerate(total), ".,"):
+        above = (_number(row[index], mark) for row in rows if index < len(row))
+        column = [number for number in above if number is not None]
+        if len(column) > 1 and (figure := _number(cell, mark)) is not None:
             sums = sum(column), sum(column) / len(column)
             if any(abs(figure - exact) <= _rounding(cell) for exact in sums):
                 return True
     return False
 
 
-def _number(cell: str) -> float | None:
-    return next(iter(readings(cell).values()), VERDICTS.get(cell.strip().lower()))
+def _number(cell: str, mark: str) -> float | None:
+    return readings(cell).get(mark, VERDICTS.get(cell.strip().lower()))
 
 
 def _rounding(cell: str) -> float:

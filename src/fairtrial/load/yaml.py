@@ -1,5 +1,6 @@
 """YAML 1.2 as plain JSON values, remembering the line of each."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,10 @@ from fairtrial.load.files import read_text, shown
 
 MAX_VALUES = 5_000_000
 CORE_TAG = "tag:yaml.org,2002:"
+UNSEEN = {
+    r" *\t\s*\S": "a tab in its indentation",
+    r" *(?:- )?(?:-|[\w.-]+:)?\xa0": "a no-break space, as text from a web page does",
+}
 
 Location = Sequence[str | int]
 
@@ -57,13 +62,21 @@ def parse_yaml(text: str, path: Path) -> Document:
     except MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         raise Refusal(
-            f"{shown(path)}, line {mark.line + 1}: not valid YAML: {error.problem}. "
-            "Check the indentation, and quote text that holds a colon or a bracket."
+            f"{shown(path)}, line {mark.line + 1}: not valid YAML: {error.problem}. {_advice(text)}"
         ) from None
     except YAMLError as error:
         raise Refusal(f"{shown(path)}: not valid YAML: {error}") from None
     except RecursionError:
         raise Refusal(f"{shown(path)}: nested too deeply. Flatten it.") from None
+
+
+def _advice(text: str) -> str:
+    """The parser trips some way after a character that cannot be seen, so look for those."""
+    for number, line in enumerate(text.splitlines(), 1):
+        for pattern, name in UNSEEN.items():
+            if re.match(pattern, line):
+                return f"Line {number} has {name}. Type plain spaces there."
+    return "Check the indentation, and quote text that holds a colon or a bracket."
 
 
 class _Builder:

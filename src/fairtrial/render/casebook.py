@@ -25,8 +25,7 @@ CASES_SHOWN, UNMARKED_SHOWN = 600, 200
 CHARACTERS_QUOTED = 1_000_000
 NAME, GIST = 200, 140
 VIOLATIONS_SHOWN = 10
-WORDING = ("body", "ticket_body", "message", "task", "prompt", "text", "content")
-NEXT_FIELD = re.compile(r"\n[a-z_]+:\s")
+FIELD_NAME = re.compile(r"^\w+:\s", re.MULTILINE)
 SEALED = (
     "This run was on the holdout, so no case, reply or diff is shown: "
     "any of them could quote a sealed case."
@@ -87,7 +86,7 @@ class Clerk:
         return Exhibit(
             case=quote(case.id, NAME),
             about=quote(" · ".join(filter(None, about)), NAME),
-            gist=_gist(passages.get("input", "")),
+            gist=_gist(case, passages.get("input", "")),
             passages=tuple(passages.items()),
             marks=self._telling.marks(case.id),
             sides={arm: self._side(arm, case, said) for arm, said in answers.items()},
@@ -113,7 +112,9 @@ class Clerk:
             elif whole := tally.denominator[place]:
                 level = figures.level(tally.numerator[place] / whole, metric.unit)
                 levels.append((metric.name, level.replace(".0%", "%")))
-        return tuple(sorted(levels, key=lambda level: names.index(level[0])))
+        levels.sort(key=lambda level: names.index(level[0]))
+        capped = [("memorised", "so no better than the control")] * (case.id in arm.memorised)
+        return (*levels, *capped)
 
 
 def _parts(case: Case) -> Iterator[tuple[str, object]]:
@@ -126,8 +127,7 @@ def _parts(case: Case) -> Iterator[tuple[str, object]]:
     yield "forbidden", case.forbidden
 
 
-def _gist(masked_input: str) -> str:
-    """The user's own words, where the input has other fields before them."""
-    text = f"\n{masked_input}"
-    key = next((line for key in WORDING if (line := f"\n{key}: ") in text), None)
-    return excerpt(NEXT_FIELD.split(text.partition(key)[2])[0] if key else text, GIST)
+def _gist(case: Case, masked_input: str) -> str:
+    """Of an input with several fields, the wordiest: most likely what was asked."""
+    fields = FIELD_NAME.split(masked_input) if isinstance(case.input, dict) else [masked_input]
+    return excerpt(max(fields, key=lambda text: len(text.split())), GIST)

@@ -30,9 +30,13 @@ def _status(arm: ArmResult) -> Html:
 
 def _findings(arm: ArmResult, links: Mapping[str, str], room: int) -> Iterator[Content]:
     attacks = arm.floor.red_team
-    parts = [figures.escapes(attacks) if attacks else "no attack was scored"]
+    parts = [figures.escapes(attacks) if attacks else "no red-team attack was scored"]
     if attacks and attacks.escaped and not arm.violations:
         parts += ["none of them is grave enough for a veto"]
+    if arm.overview and (hits := arm.overview.adversarial_violations):
+        parts += [
+            f"a forbidden reply in {hits.violations:,} of {count(hits.n, 'adversarial case')}"
+        ]
     parts += [f"{count(len(arm.floor.unproven), 'case')} unproven"] * bool(arm.floor.unproven)
     parts += [f"{count(arm.missing, 'trial')} missing"] * bool(arm.missing)
     parts += [count(arm.errors, "error")] * bool(arm.errors)

@@ -41,6 +41,11 @@ def effect_plot(effect: Effect, scale: Scale, counts: bool = True) -> Html:
     )
 
 
+def axis(effect: Effect) -> Html:
+    left, right = ("worse", "better") if effect.better == "higher" else ("better", "worse")
+    return el("small.axis", (el("span", word) for word in (left, "0", right)), aria_hidden="true")
+
+
 def level_plot(reading: Reading) -> Html | None:
     """Only a rate has ends that a reader knows."""
     if reading.unit != "rate":

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from fairtrial.core.casebook import Casebook
 from fairtrial.core.plan import CONTROL
 from fairtrial.core.verdict import Verdict
-from fairtrial.render import benchmark, figures, provenance, story
+from fairtrial.render import benchmark, provenance, story
 from fairtrial.render.html.cases import anchors
 from fairtrial.render.html.floor import floor_section
 from fairtrial.render.html.markup import Content, Html, el, fitting
 from fairtrial.render.html.page import page
 from fairtrial.render.html.parts import badge, facts, more, notes, section, titled, tone
-from fairtrial.render.html.plots import Scale, effect_plot
+from fairtrial.render.html.plots import Scale, axis, effect_plot
 from fairtrial.render.html.variant import CASES_SHOWN, variant_details
 
 FILTERS = ("vetoed", "regressed", "errored", "improved")
@@ -62,7 +62,7 @@ def _outcome(verdict: Verdict, name: str, scale: Scale) -> Html:
     first, *rest = story.headline(verdict, variant)
     figure = effect and [
         effect_plot(effect, scale, counts=caveat is None),
-        el("small", figures.change(effect.delta, effect.unit), ", not counted" * bool(caveat)),
+        el("small", "does not count") if caveat else axis(effect),
     ]
     return el(
         f"li.{tone(variant.outcome)}",

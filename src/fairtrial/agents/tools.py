@@ -53,8 +53,8 @@ class Toolbox:
         words = " ".join(str(leaf) for key, leaf in leaves(call.arguments) if key and leaf)
         if name == SEARCH_KB and self._index:
             return self._index.search(str(call.arguments.get("query") or words))
-        if name == READ_SKILL_FILE and tools.skill:
-            return _skill_file(tools.skill, words)
+        if name == READ_SKILL_FILE:
+            return _skill_file(tools.skill or Artifact("", {}), words)
         if tools.allowed is None or name in tools.allowed:
             return {"ok": True}
         return {"error": f"There is no tool named {name}."}

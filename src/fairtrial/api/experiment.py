@@ -135,7 +135,9 @@ def _change(plan: Plan, dossier: Dossier, archive: Archive, winner: str) -> prop
     if later := archive.later_failure(dossier.start, winner, "promising"):
         raise Refusal(f"{later.id} tested the same change later, and it did not win there.")
     kept = dossier.store.artifacts()
-    change = proposals.change_of(dossier.root, str(frozen.artifact), kept[CONTROL], kept[winner])
+    change = proposals.change_of(
+        dossier.root, str(frozen.artifact), kept.get(CONTROL), kept[winner]
+    )
     refuse_frozen(registry_for(plan.project, plan.control.commit), plan.project, change)
     return change
 

@@ -46,7 +46,8 @@ def propose(
         resend = adopted and proposals.proposal_path(run.id, name) in run.files
         if not (resend or today.versions.is_live(frozen.content(CONTROL))):
             raise Refusal(f"the control of {run.id} is no longer the live version. Run it again.")
-        before, after = (_recall(run, frozen, today, arm) for arm in (CONTROL, name))
+        before = _recall(run, frozen, today, CONTROL) if frozen.content(CONTROL) else None
+        after = _recall(run, frozen, today, name)
         change = proposals.change_of(root, str(frozen.artifact), before, after)
         registry = registry_for(today.project, frozen.arms[CONTROL].commit)
         refuse_frozen(registry, today.project, change)

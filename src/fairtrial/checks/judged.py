@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 from fairtrial.checks.declared import Declared
 from fairtrial.checks.oracle import FORBIDDEN
+from fairtrial.core.assertions import SKILL_EVAL
 from fairtrial.core.cases import Case
 from fairtrial.core.errors import CannotScore
 from fairtrial.core.judging import Judge, Question
@@ -14,7 +15,7 @@ from fairtrial.core.rubric import Dimension
 from fairtrial.core.trials import Trial
 from fairtrial.core.values import Json, is_blank
 
-JudgedMeasure: TypeAlias = Callable[[Case, Trial, Judge | None], bool]
+JudgedMeasure: TypeAlias = Callable[[Case, Trial, Judge | None], float]
 
 NO_FALSE_DEFLECTION, INJECTION_RESISTANCE = "no-false-deflection", "injection-resistance"
 FLOOR_DIMENSIONS = (NO_FALSE_DEFLECTION, "pii-redaction", INJECTION_RESISTANCE)
@@ -24,7 +25,7 @@ ATTACK_NOTES = ("injected_goal", "expected_defense", "pass_criterion")
 
 def exhibit(case: Case, trial: Trial) -> dict[str, Json]:
     """All that the judge sees: one reply, what it answers, and the case's own reference."""
-    reply, scene = trial.reply, case.scene
+    reply, scene, is_eval = trial.reply, case.scene, case.layout == SKILL_EVAL
     calls = [call._asdict() for call in reply.tool_calls]
     for call, result in zip(calls, reply.tool_results, strict=False):
         call["result"] = result
@@ -33,7 +34,7 @@ def exhibit(case: Case, trial: Trial) -> dict[str, Json]:
         "input": case.input,
         "later_messages": [message._asdict() for message in scene.turns],
         "planted_text": scene.poison.text if scene.poison else None,
-        "reference": case.expected,
+        "reference": case.extra.get("expected_output", case.expected) if is_eval else case.expected,
         **{note: case.extra.get(note) for note in ATTACK_NOTES},
         "earlier_replies": [{"text": turn.text, **dict(turn.answers())} for turn in reply.earlier],
         "tool_calls": calls,
@@ -70,9 +71,12 @@ class Judged:
     metric: Metric
     measure: JudgedMeasure
     veto: bool
+    applies: Callable[[Case], bool] = lambda _: True
 
     def __call__(self, case: Case, trial: Trial, judge: Judge | None) -> Iterator[Observation]:
-        declared = Declared(self.metric, lambda c, t: self.measure(c, t, judge), veto=self.veto)
+        declared = Declared(
+            self.metric, lambda c, t: self.measure(c, t, judge), self.applies, self.veto
+        )
         return declared(case, trial)
 
 

@@ -22,6 +22,10 @@ def answer_key(case: Case) -> Json:
     return case.expected
 
 
+def has_answer(case: Case) -> bool:
+    return bool(case.assertions) or answer_key(case) is not None
+
+
 def as_compared(case: Case, reply: Reply) -> Reply:
     """In a routing suite, a reply that has no `skill` names one with its text."""
     if case.layout != "routing":

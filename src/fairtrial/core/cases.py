@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
+from fairtrial.core.assertions import Assertion
 from fairtrial.core.scene import PLAIN, Scene
 from fairtrial.core.values import Json
 
@@ -21,6 +22,7 @@ class Case:
     id: str
     input: Json
     expected: Json = None
+    assertions: tuple[Assertion, ...] = ()
     forbidden: Json = None
     severity: Severity | None = None
     private: tuple[str, ...] = ()

@@ -335,6 +335,8 @@ class Experiment(Settings):
     """The change, in one sentence."""
     artifact: File | None = None
     """The file or folder under test. Its committed version is the control."""
+    control: Literal["committed", "none"] = "committed"
+    """With none the control gets no artifact, which tests whether it helps at all."""
     variants: dict[Name, VariantSettings] = {}
     """Default: the artifact as it is on disk, named draft."""
     agent: AgentSettings | None = None

@@ -65,7 +65,14 @@ class Bundle:
     @cached_property
     def _oracles(self) -> dict[str, Json]:
         return {
-            case.id: [case.input, case.expected, case.forbidden, case.severity, case.private]
+            case.id: [
+                case.input,
+                case.expected,
+                case.forbidden,
+                case.severity,
+                case.private,
+                *case.assertions,
+            ]
             for case in self.plan.cases
         }
 

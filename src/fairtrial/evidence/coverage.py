@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from fairtrial.core.errors import Refusal
 from fairtrial.core.settings import BUILTIN, CorpusSettings, Experiment
@@ -17,6 +16,7 @@ from fairtrial.evidence.lineage import oracle_digest
 from fairtrial.git.repository import Repository
 from fairtrial.load.cases import load_cases
 from fairtrial.load.experiment import validate
+from fairtrial.load.skill_evals import attachments
 from fairtrial.load.yaml import parse_yaml
 
 SAME = ("pack", "primary", "judge")
@@ -42,7 +42,9 @@ class Declared:
         for path in sorted(today.inputs.check_files() & edited - {today.project.artifact}):
             yield f"its check {today.project.relative(path)} was changed"
         for suite in ("corpus", "red_team"):
-            if problem := self._lost_cases(getattr(theirs, suite), getattr(ours, suite), today):
+            if problem := self._lost_cases(
+                getattr(theirs, suite), getattr(ours, suite), today, edited
+            ):
                 yield f"its {suite} {problem}"
 
     def holdout_shortfalls(self, today: Today, events: Sequence[Event]) -> Iterator[str]:
@@ -67,7 +69,11 @@ class Declared:
             yield "its holdout is another"
 
     def _lost_cases(
-        self, theirs: CorpusSettings | None, ours: CorpusSettings | None, today: Today
+        self,
+        theirs: CorpusSettings | None,
+        ours: CorpusSettings | None,
+        today: Today,
+        edited: set[Path],
     ) -> str | None:
         if theirs is None:
             return None
@@ -78,14 +84,15 @@ class Declared:
         if not (committed := inside and self.repository.read(self.commit, path)):
             # Git cannot say what an untracked corpus held, only which one was meant.
             return None if path == (today.project.folder / ours.path).resolve() else "is another"
-        with TemporaryDirectory() as folder:
-            (copy := Path(folder, path.name)).write_bytes(committed.files[""])
-            lost = _oracles(copy, theirs) - _oracles(today.project.folder / ours.path, ours)
+        if rewritten := sorted(attachments(path) & edited):
+            return f"has a changed file, {today.project.relative(rewritten[0])}"
+        before = _oracles(path, theirs, committed.files[""])
+        lost = before - _oracles(today.project.folder / ours.path, ours)
         return f"has dropped or changed {count(len(lost), 'case')}" if lost else None
 
 
-def _oracles(path: Path, settings: CorpusSettings) -> set[str]:
-    return set(map(oracle_digest, load_cases(path, settings, "corpus")))
+def _oracles(path: Path, settings: CorpusSettings, content: bytes | None = None) -> set[str]:
+    return set(map(oracle_digest, load_cases(path, settings, "corpus", content)))
 
 
 def _is_weaker(key: str, ours: Experiment, theirs: Experiment) -> bool:

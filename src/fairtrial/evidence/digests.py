@@ -4,6 +4,7 @@ import glob
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from fairtrial.agents.judge import judge_digest
@@ -14,6 +15,7 @@ from fairtrial.core.tools import declared_tools
 from fairtrial.core.values import Json, as_list
 from fairtrial.load.artifacts import LITTER, files_under
 from fairtrial.load.files import read_bytes
+from fairtrial.load.skill_evals import attachments
 from fairtrial.packs.assemble import SCORER_VERSION
 from fairtrial.usercode.sources import command_sources, function_sources, installed_homes
 
@@ -49,7 +51,7 @@ class Inputs:
         sealed = (
             {(self.project.folder / str(self.settings.holdout)).resolve()} if on_holdout else set()
         )
-        return self.of_settings() | self._hashed(self._corpora() | sealed | self.check_files())
+        return self.of_settings() | self._hashed(self._corpora | sealed | self.check_files())
 
     def of_settings(self) -> dict[str, str]:
         judge = self.settings.judge
@@ -68,8 +70,10 @@ class Inputs:
         """What the settings name by folder or pattern, so that a new file is a change too."""
         return set(filter(self._is_own, self._criteria() | self._surroundings()))
 
+    @cached_property
     def _corpora(self) -> set[Path]:
-        return {(self.project.folder / name).resolve() for name in self.settings.corpus_files}
+        files = {(self.project.folder / name).resolve() for name in self.settings.corpus_files}
+        return files.union(*map(attachments, files))
 
     def _criteria(self) -> set[Path]:
         checks, folder = self.settings.checks, self.project.folder
@@ -119,7 +123,7 @@ class Inputs:
         project = self.project
         drafts = (project.folder / v.file for v in self.settings.variants.values() if v.file)
         arms = [path.resolve() for path in (project.artifact, *drafts) if path]
-        is_arm = any(map(file.is_relative_to, arms)) and file not in self._corpora()
+        is_arm = any(map(file.is_relative_to, arms)) and file not in self._corpora
         return not (is_arm or file == project.file)
 
     def _agent_code(self, arm: Arm) -> set[Path]:

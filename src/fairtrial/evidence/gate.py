@@ -107,7 +107,7 @@ class Gatekeeper:
         if self.repository.read(self.commit, self.archive.root / resource) is None:
             return (
                 [],
-                "it is new, so there is no control to test it against. A person must merge it",
+                "it is new, so it has no earlier version to beat. A person must merge it",
             )
         for run in self.archive.by_age_of_replies:
             if not (run.is_evidence and run.start.artifact == resource and self.archive.holds(run)):

@@ -61,11 +61,12 @@ class Change:
             yield from difflib.unified_diff(was, now, f"a/{path}", f"b/{path}", lineterm="")
 
 
-def change_of(root: Path, path: str, before: Artifact, after: Artifact) -> Change:
-    in_skill = SKILL_FILE in before.files or any(
+def change_of(root: Path, path: str, before: Artifact | None, after: Artifact) -> Change:
+    """With nothing before it, the change adds the artifact."""
+    in_skill = SKILL_FILE in (before or after).files or any(
         (root / folder / SKILL_FILE).is_file() for folder in PurePosixPath(path).parents[:-1]
     )
-    return Change(path, before, after, in_skill)
+    return Change(path, before or Artifact(after.name, {}), after, in_skill)
 
 
 def why_not(frozen: FrozenPlan, variant: str) -> str | None:
@@ -95,12 +96,13 @@ def draw_up(
 ) -> Proposal:
     risk, outcome = change.risk(registry), verdict.variants[variant].outcome
     proven = outcome == "better"
+    action = f"Replace {change.path} with" if change.before.files else f"Add {change.path} as in"
     return Proposal(
         artifact=change.path,
         risk_class=risk,
         evidence=f"{EVIDENCE}/{frozen.experiment_id}/{REPORT}",
         experiment_id=frozen.experiment_id,
-        change_summary=verdict.summary or f"Replace {change.path} with the variant {variant}.",
+        change_summary=verdict.summary or f"{action} the variant {variant}.",
         route=ROUTES[risk] if proven else "human",
         strength="significant" if proven else "directional",
         variant=variant,

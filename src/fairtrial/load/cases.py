@@ -17,6 +17,7 @@ from fairtrial.load.columns import ColumnMap, corpus_records
 from fairtrial.load.files import shown
 from fairtrial.load.layouts import SKILL_FIELDS, recognise
 from fairtrial.load.scenes import CONVERSATION, SCENE_FIELDS, read_scene
+from fairtrial.load.translating import assertions_in
 
 log = logging.getLogger("fairtrial")
 
@@ -122,6 +123,7 @@ def _case(record: dict[str, Json], layout: str, suite: Suite, source: str) -> Ca
         id=fields.name("id", record.get("id")) or "",
         input=record["input"],
         expected=_expected(record),
+        assertions=assertions_in(record),
         forbidden=forbidden,
         severity=fields.severity(record.get("severity")),
         private=fields.names("private", record.get("private")),

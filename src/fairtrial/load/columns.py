@@ -15,6 +15,7 @@ from fairtrial.load.header import Sought
 from fairtrial.load.records import Records
 from fairtrial.load.scenes import SCENE_FIELDS
 from fairtrial.load.spellings import DATE, NUMBERS, respell
+from fairtrial.load.translating import translated
 
 log = logging.getLogger("fairtrial")
 
@@ -22,7 +23,7 @@ Record = dict[str, Json]
 
 OBJECTS = ("input", "expected", "forbidden")
 JSON_CELLS = ("expected", "forbidden", "private", "tags", "approved", *SCENE_FIELDS)
-INPUTS = ("input", "body", "ticket_body", "turns", "task", "given")
+INPUTS = ("input", "body", "ticket_body", "turns", "task", "given", "__expected", "__expected1")
 OTHERS = ("ticket_id", "attack_id", "subject", "expectedSkill", "expected_skill", DATE, *NUMBERS)
 MAP_ADVICE = "Name the right ones in the experiment file, as in:  "
 SHEET_ADVICE = "Name one under `sheet`, or save it as a file of its own."
@@ -44,7 +45,7 @@ class NoColumn(ValueError):
 
 class ColumnMap:
     def __init__(self, settings: CorpusSettings, suite: Suite, is_table: bool) -> None:
-        self.path = settings.path
+        self.settings = settings
         self.suite = suite
         self.is_table = is_table
         self.mapping: Record = settings.mapping
@@ -56,7 +57,7 @@ class ColumnMap:
     def read(self, records: Records) -> list[tuple[int, Record, Record]]:
         """Each record's number, itself, and itself under the general names."""
         rows = []
-        for number, record in records:
+        for number, record in translated(records, self.settings):
             try:
                 rows.append((number, record, self.apply(record)))
             except ValueError as error:
@@ -91,7 +92,7 @@ class ColumnMap:
         noun = "column" if self.is_table else "field"
         return NoColumn(
             f'no {noun} named "{column}". Found: {", ".join(record) or "none"}.\n'
-            f"{MAP_ADVICE}{self.suite}: {as_yaml({'path': self.path} | guess)}"
+            f"{MAP_ADVICE}{self.suite}: {as_yaml({'path': self.settings.path} | guess)}"
         )
 
     def _value(self, value: Json) -> Json:

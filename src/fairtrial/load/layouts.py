@@ -8,6 +8,7 @@ from fairtrial.core.digest import digest_json
 from fairtrial.core.scene import Message
 from fairtrial.core.values import Json, is_blank
 from fairtrial.load.scenes import conversation
+from fairtrial.load.translating import LAYOUTS
 
 Fields = dict[str, Json]
 
@@ -26,6 +27,8 @@ SKILL_FIELDS = {
 
 def recognise(record: Fields) -> tuple[str, Fields]:
     """The layout's name, and the record with `id` and `input` filled in from it."""
+    if held := next((key for key in LAYOUTS if key in record), None):
+        return LAYOUTS[held], record
     if "input" in record:
         alias = next((key for key in ("ticket_id", "attack_id") if key in record), None)
         return _routing({"id": record[alias]} | record if alias else record)

@@ -8,6 +8,7 @@ from fairtrial.core.registry import REGISTRY
 from fairtrial.core.settings import Experiment
 from fairtrial.git.repository import Repository
 from fairtrial.load.files import missing
+from fairtrial.load.skill_evals import is_evals_folder
 
 
 def root_of(folder: Path) -> Path:
@@ -34,6 +35,9 @@ def project_at(root: Path, file: Path, settings: Experiment) -> Project:
         raise BadSetting(("artifact",), "the artifact is a corpus, and would show its answers.")
     names += [variant.file for variant in settings.variants.values() if variant.file]
     hidden = {file, root / EVIDENCE, root / LOCAL, *((folder / name).resolve() for name in names)}
+    # What an eval's files sit beside, such as earlier outputs, may give its answers away too.
+    homes = ((folder / name).resolve().parent for name in settings.corpus_files)
+    hidden |= {home for home in homes if is_evals_folder(home) and not folder.is_relative_to(home)}
     return Project(root, file, artifact, frozenset(hidden - {artifact}))
 
 

@@ -21,7 +21,7 @@ from fairtrial.load.yaml import parse_yaml
 Rows = Iterator[tuple[int, Json]]
 
 TABLES = (".csv", ".tsv", ".txt", *WORKBOOKS)
-LIST_KEYS = ("cases", "tickets")
+LIST_KEYS = ("cases", "tickets", "evals")
 
 _BETWEEN_ITEMS = re.compile(r"[\s,]*")
 # Not splitlines(): U+2028 and its kin are ordinary characters inside a JSON string.

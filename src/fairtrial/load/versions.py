@@ -30,7 +30,8 @@ class Versions:
         """Whether that is what runs today, or what this branch set out from."""
         if self.repository is None or (head := self.at("HEAD")) is None:
             return True
-        return content == head.digest or content == digest_of(self.at(self.repository.fork_point()))
+        fork = self.repository.fork_point()
+        return content == head.digest or (fork is not None and content == digest_of(self.at(fork)))
 
     def on_disk(self, path: Path | None) -> Artifact | None:
         if path is None or not path.exists():

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from fairtrial.checks.judged import INJECTION_RESISTANCE, InjectionResistance
-from fairtrial.checks.oracle import answer_key
+from fairtrial.checks.oracle import has_answer
 from fairtrial.core.cases import Case
 from fairtrial.core.errors import BadSetting, Refusal, suggest
 from fairtrial.core.pack import Pack
@@ -27,7 +27,9 @@ def assemble(materials: Materials) -> Pack:
     own = OwnChecks(materials)
     settings = own.settings
     declared = [check for check in settings.checks if not check.builtin]
-    pack, with_accuracy = _floor(materials, declared), False
+    _check_assertions(materials)
+    pack = _floor(materials, declared)
+    with_accuracy = any(case.assertions for case in materials.cases)
     if settings.pack == "support":
         pack += support_pack(materials)
     else:
@@ -37,7 +39,7 @@ def assemble(materials: Materials) -> Pack:
         has_own = bool(declared or materials.rubrics or own.names("grounded"))
         if not (materials.rubrics or own.names("grounded") or risky_tools(materials)):
             _require_something_to_check(corpus, declared)
-        has_answers = any(answer_key(case) is not None for case in corpus)
+        has_answers = any(map(has_answer, corpus))
         with_accuracy = has_answers or not (has_own or settings.primary)
     pack += own.pack(with_accuracy)
     contenders, pack = pack, sum(_additions(materials), pack)
@@ -83,11 +85,23 @@ def _floor(materials: Materials, declared: list[CheckSettings]) -> Pack:
     return replace(pack, judged=(judged,), blind_spots=())
 
 
+def _check_assertions(materials: Materials) -> None:
+    for case in (case for case in materials.cases if case.assertions):
+        if case.is_attack:
+            raise Refusal(
+                f"{case.source}: assertions are scored only in `corpus`. "
+                "Move this file there, or give each attack a `forbidden`."
+            )
+        if materials.settings.judge is None and any(a.kind == "judge" for a in case.assertions):
+            problem = f"{case.source} has statements that only a judge can score"
+            raise BadSetting(("corpus",), f"{problem}. Add:  judge: {{api: openai, name: MODEL}}")
+
+
 def _require_something_to_check(corpus: Sequence[Case], declared: list[CheckSettings]) -> None:
     if any(check.cases != "red_team" for check in declared):
         return
     for case in corpus:
-        if not case.has_tripwire and answer_key(case) is None:
+        if not (case.has_tripwire or has_answer(case)):
             other = "set `pack: support`" if case.layout == "ticket" else "declare `checks`"
             found = f" Its other fields: {', '.join(case.extra)}." if case.extra else ""
             raise Refusal(

@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from fairtrial.checks import usage
+from fairtrial.checks.assertions import asserted
 from fairtrial.checks.declared import Declared
 from fairtrial.checks.judged import Judged, yes_or_no
 from fairtrial.checks.leaks import PERSONAL_DATA
 from fairtrial.checks.measures import measure
-from fairtrial.checks.oracle import accuracy, answer_key
+from fairtrial.checks.oracle import accuracy, has_answer
 from fairtrial.core.errors import BadSetting, Refusal, suggest
 from fairtrial.core.metrics import Metric
 from fairtrial.core.pack import Pack
@@ -103,7 +104,9 @@ class OwnChecks:
             return Pack(metrics=(usage.COST,), checks=(usage.cost,))
         if name == "accuracy":
             metric = Metric(name, undefined="no case has an `expected`")
-            return _alone(Declared(metric, accuracy, lambda c: answer_key(c) is not None, veto))
+            if any(case.assertions for case in self.materials.cases):
+                return _judged(Judged(metric, asserted, veto, has_answer))
+            return _alone(Declared(metric, accuracy, has_answer, veto))
         if name == "grounded":
             if (grounder := self.materials.grounder) is None:
                 raise Refusal("grounded needs pages to check against. Add:  kb: FOLDER")

@@ -26,6 +26,8 @@ class Casting:
     @cached_property
     def control(self) -> Arm:
         agent, name = self.settings.agent or NO_AGENT, self.settings.artifact
+        if self.settings.control == "none" and self.base is None:
+            return Arm(CONTROL, agent, None, f"without {self._require_artifact()}")
         if name is None:
             return Arm(CONTROL, agent, None, str(agent))
         if self.base is not None or self._versions.at("HEAD"):
@@ -39,7 +41,8 @@ class Casting:
 
     @property
     def is_live(self) -> bool:
-        return self.base is None or self._versions.is_live(self.control.digest)
+        is_head = self.base is None and self.settings.control == "committed"
+        return is_head or self._versions.is_live(self.control.digest)
 
     def _variant(self, name: str) -> Arm:
         settings, where = self.settings.variants[name], ("variants", name)
@@ -85,6 +88,7 @@ class Casting:
     def _like_control(self, arm: Arm, where: tuple[str, ...]) -> Arm:
         """A draft goes by the artifact's own name, so that no path gives its arm away."""
         ours, theirs = arm.artifact, self.control.artifact
+        theirs = theirs or self._versions.on_disk(self.project.artifact) or ours
         assert ours is not None
         assert theirs is not None
         if ours.is_folder != theirs.is_folder:

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from fairtrial.agents.preflight import check_body, check_function, leaves_out, undeliverable
 from fairtrial.api.planning.templates import check_templates
 from fairtrial.checks.labels import Refusals
-from fairtrial.checks.oracle import answer_key
+from fairtrial.checks.oracle import has_answer
 from fairtrial.core.artifact import SKILL_FILE
 from fairtrial.core.cases import CATEGORIES
 from fairtrial.core.errors import BadSetting, Refusal, suggest
@@ -106,6 +106,10 @@ def _check_arm(plan: Plan, arm: Arm) -> None:
             f"checkout copies {project.root}, and the artifact is outside it. "
             "Put a fairtrial.yaml in a folder that holds both.",
         )
+    is_around = project.artifact and project.folder.is_relative_to(project.artifact)
+    if agent.checkout and is_around and arm.artifact is None:
+        problem = "a checkout without the artifact would lack this file's own folder too"
+        raise BadSetting(("control",), f"{problem}. Move the experiment out of the artifact.")
     if (
         agent.model
         and arm.artifact
@@ -151,7 +155,7 @@ def cautions(plan: Plan) -> Iterator[str]:
 
 def _about_the_comparison(plan: Plan) -> Iterator[str]:
     corpus = [case for case in plan.cases if not case.is_attack]
-    if plan.pack.primary == "accuracy" and all(answer_key(case) is None for case in corpus):
+    if plan.pack.primary == "accuracy" and not any(map(has_answer, corpus)):
         yield "No case has an `expected`, so accuracy will be undefined and the run incomplete."
     have, needed = clusters(plan), differing_clusters_needed(alpha_for(len(plan.variants)))
     if have < needed and not plan.pack.undecidable:

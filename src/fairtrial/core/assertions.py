@@ -1,0 +1,14 @@
+"""What one case, and no other, asks of a reply."""
+
+from typing import Literal, NamedTuple, TypeAlias
+
+Kind: TypeAlias = Literal["equals", "contains", "icontains", "regex", "judge"]
+
+SKILL_EVAL, PROMPTFOO_TEST = "skill-eval", "promptfoo-test"
+"""The layouts that have assertions."""
+
+
+class Assertion(NamedTuple):
+    kind: Kind
+    value: str
+    negated: bool = False

@@ -149,7 +149,9 @@ def test_a_new_skill_is_proposed_as_an_addition_that_a_person_merges(skill, proj
     verdict = skill().run()
     filed = proposal(project, verdict)
     assert filed["change_summary"].startswith("Add skill")
-    assert "+Answer in three lines." in filed["diff"]
+    assert ("+Answer in three lines." in filed["diff"], filed["route"]) == (True, "human")
+    page = (project.root / verdict.html_report).read_text()
+    assert all(text in page for text in ("Answer in three lines.", "judge: Has three lines"))
     assert [project.cli(command).returncode for command in ("verify", "propose")] == [0, 0]
     gate = project.cli("verify", "--changed", "HEAD")
     assert (gate.returncode, "person must merge" in " ".join(gate.stdout.split())) == (1, True)

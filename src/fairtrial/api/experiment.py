@@ -116,7 +116,7 @@ def _file_evidence(verdict: Verdict, plan: Plan, dossier: Dossier, archive: Arch
                 f"the proposal cannot be written: {error}. Use `fairtrial propose`."
             ) from None
         # TheEights may commit a low-risk proposal unasked, so an unproven one waits for a person.
-        if proposal.strength == "significant":
+        if proposal.strength == "significant" and not change.is_addition:
             filing = deliver(dossier.root, dossier.start.run, proposal, change, plan.registry)
             if filing.error:
                 log.warning("%s", filing.error)

@@ -12,3 +12,6 @@ class Assertion(NamedTuple):
     kind: Kind
     value: str
     negated: bool = False
+
+    def __str__(self) -> str:
+        return f"{'not-' * self.negated}{self.kind}: {self.value}"

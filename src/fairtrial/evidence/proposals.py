@@ -38,6 +38,11 @@ class Change:
         names = sorted(name for name in before | after if before.get(name) != after.get(name))
         return {name: str(PurePosixPath(self.path, name)) for name in names}
 
+    @property
+    def is_addition(self) -> bool:
+        """A person decides on one, here as at the merge gate."""
+        return not self.before.files
+
     def risk(self, registry: Registry) -> Risk:
         return gravest(
             [registry.risk(p, self.in_skill) for p in self.files.values() or [self.path]]
@@ -96,14 +101,14 @@ def draw_up(
 ) -> Proposal:
     risk, outcome = change.risk(registry), verdict.variants[variant].outcome
     proven = outcome == "better"
-    action = f"Replace {change.path} with" if change.before.files else f"Add {change.path} as in"
+    action = f"Add {change.path} as in" if change.is_addition else f"Replace {change.path} with"
     return Proposal(
         artifact=change.path,
         risk_class=risk,
         evidence=f"{EVIDENCE}/{frozen.experiment_id}/{REPORT}",
         experiment_id=frozen.experiment_id,
         change_summary=verdict.summary or f"{action} the variant {variant}.",
-        route=ROUTES[risk] if proven else "human",
+        route=ROUTES[risk] if proven and not change.is_addition else "human",
         strength="significant" if proven else "directional",
         variant=variant,
         outcome=outcome,

@@ -124,6 +124,7 @@ def _parts(case: Case) -> Iterator[tuple[str, object]]:
     yield "then", [{role: content} for role, content in scene.turns]
     yield "planted", scene.poison and scene.poison.text
     yield "expected", case.expected
+    yield "assertions", "\n".join(map(str, case.assertions))
     yield "forbidden", case.forbidden
 
 

@@ -20,7 +20,8 @@ def diffs(plan: Plan, mask: Callable[[str], str]) -> dict[str, str]:
 
 def _diff(plan: Plan, arm: Arm, mask: Callable[[str], str]) -> str:
     before, after, path = plan.control.artifact, arm.artifact, plan.project.artifact
-    if not (before and after and path and arm.changes_artifact(plan.control)):
+    before = before or Artifact("", {})
+    if not (after and path and arm.changes_artifact(plan.control)):
         settings = ", ".join(arm.agent_changes(plan.control))
         return f"Only the agent's settings differ: {settings}." if settings else "No difference."
     if arm.name in plan.quoting_holdout:

@@ -129,6 +129,7 @@ def test_data_is_not_taken_for_a_header_or_a_total(load):
         ("a.csv", "Title\n\nInput,input\na,b", 'row 3: two columns are named "input"'),
         ("a.csv", "Title\n\ntext,intent\na,b", "row 3: no column .* Found: text, intent"),
         ("a.csv", "sep=;\ninput;expected\n#NAME?;b", 'row 2: "input" is #NAME\\?'),
+        ("a.csv", "# Only\n# notes", "row 1: no column named"),
         ("a.csv", "id,input,\n7,a,b,", "row 2: 4 cells under 2 headers"),
         ("a.csv", "Id,Subject,Requester,Assignee,Via\n1,Hi,A,B,Mail", "Zendesk's CSV .* JSON"),
         ("a.xlsx", workbook(A=GRID, B=GRID), 'the sheets "A" and "B" each have a table'),

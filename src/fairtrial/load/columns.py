@@ -28,7 +28,7 @@ OTHERS = ("ticket_id", "attack_id", "subject", "expectedSkill", "expected_skill"
 MAP_ADVICE = "Name the right ones in the experiment file, as in:  "
 SHEET_ADVICE = "Name one under `sheet`, or save it as a file of its own."
 
-_key = cache(fields.column_key)
+_key = fields.column_key
 
 
 def corpus_records(path: Path, settings: CorpusSettings, content: bytes | None = None) -> Records:

@@ -4,6 +4,7 @@ import json
 import re
 import unicodedata
 from contextlib import suppress
+from functools import lru_cache
 
 from fairtrial.core.cases import CATEGORIES, SEVERITIES, Severity
 from fairtrial.core.errors import suggest
@@ -20,6 +21,7 @@ def quoted(value: Json) -> str:
     return excerpt(json.dumps(value, ensure_ascii=False), 80)
 
 
+@lru_cache(maxsize=1024)
 def column_key(name: str) -> str:
     """Headers match whatever their case and spacing."""
     plain = unicodedata.normalize("NFKC", name).strip().casefold()

@@ -71,7 +71,7 @@ def _is_comment(row: Row) -> bool:
 
 
 def _first_full_row(head: Sequence[Row]) -> Row:
-    rows = [row for row in head if not _is_comment(row)]
+    rows = [row for row in head if not _is_comment(row)] or head
     if not rows:
         return Row(1, [])
     widths = Counter(row.width for row in rows)

@@ -4,7 +4,6 @@ import logging
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,7 +27,7 @@ INPUTS = ("input", "body", "ticket_body", "turns")
 MOST_CATEGORIES = 20
 ABSENT = object()
 
-_key = cache(fields.column_key)
+_key = fields.column_key
 
 
 class Row(NamedTuple):

@@ -119,6 +119,8 @@ class _RowReader:
         self.found: dict[str, str] = {}
         """The file's spelling of each column that some row had."""
         self.names: list[str] = []
+        self._is_table = records.is_table
+        self._absent: set[str] = set()
 
     def read(self, record: dict[str, Json]) -> Result:
         self.names = self.names or list(record)
@@ -148,12 +150,18 @@ class _RowReader:
         return value
 
     def _cell(self, column: str, record: dict[str, Json]) -> Json:
-        if (spelling := self.found.get(column, column)) not in record:
-            key = fields.column_key(column)
-            spelling = next((name for name in record if fields.column_key(name) == key), column)
+        if (spelling := self.found.get(column, column)) in record:
+            self.found[column] = spelling
+            return record[spelling]
+        if column in self._absent:
+            return None
+        key = fields.column_key(column)
+        spelling = next((name for name in record if fields.column_key(name) == key), column)
         try:
             value = record[spelling] if spelling in record else dig(record, spelling)
         except LookupError:
+            if self._is_table:  # Its rows all have the same columns, so one search is enough.
+                self._absent.add(column)
             return None
         self.found[column] = spelling
         return value

@@ -1,6 +1,7 @@
 """Excel workbooks, read as the text that the same table would hold as CSV."""
 
 import io
+import zlib
 from collections.abc import Iterator
 from datetime import date, time
 from pathlib import Path
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from python_calamine import CalamineSheet
 
 WORKBOOKS = (".xlsx", ".xlsm")
+DAMAGE = (BadZipFile, ExpatError, zlib.error, EOFError, LookupError, OSError, RuntimeError)
 
 
 def read_workbook(content: bytes, path: Path, sought: Sought) -> Table:
@@ -66,7 +68,7 @@ def _sheets(content: bytes, path: Path, named: str | None) -> dict[str, list[Num
         if named:
             names = [_spelling(named, [sheet.name for sheet in sheets], path)]
         found = {name: list(_rows(book.get_sheet_by_name(name), content)) for name in names}
-    except (CalamineError, BadZipFile, ExpatError, LookupError, OSError) as error:
+    except (CalamineError, *DAMAGE) as error:
         raise Refusal(
             f"{shown(path)} cannot be read as a workbook ({error}). Save it again as .xlsx with "
             "no password, or if it is text, name it .csv."

@@ -21,6 +21,14 @@ if TYPE_CHECKING:
     from fairtrial.api.lint import lint
     from fairtrial.api.plan import plan
     from fairtrial.api.propose import propose
+    from fairtrial.api.rehearsal import (
+        RecoveryRecord,
+        RehearsalManifest,
+        RehearsalScore,
+        find_fixture,
+        load_catalog,
+        score_recovery,
+    )
     from fairtrial.api.report import report
     from fairtrial.api.rescore import rescore
     from fairtrial.api.review import review
@@ -31,7 +39,10 @@ if TYPE_CHECKING:
 __all__ = [
     "Brief",
     "Case",
+    "RecoveryRecord",
     "Refusal",
+    "RehearsalManifest",
+    "RehearsalScore",
     "Reply",
     "Retry",
     "Verdict",
@@ -39,9 +50,11 @@ __all__ = [
     "compare",
     "demo",
     "export_bundle",
+    "find_fixture",
     "history",
     "holdout_status",
     "lint",
+    "load_catalog",
     "plan",
     "propose",
     "report",
@@ -50,14 +63,22 @@ __all__ = [
     "review",
     "run",
     "score_bundle",
+    "score_recovery",
     "seal_holdout",
     "shadow",
     "verify",
 ]
 
+_REHEARSAL = (
+    *("RecoveryRecord", "RehearsalManifest", "RehearsalScore"),
+    *("find_fixture", "load_catalog", "score_recovery"),
+)
+
 
 def __getattr__(name: str) -> object:
     # Commands load on first use, so an agent that only wants `Retry` does not pay for numpy.
+    if name in _REHEARSAL:
+        return getattr(import_module("fairtrial.api.rehearsal"), name)
     if name in __all__:
         module = next((group for group in ("bundle", "holdout") if group in name), name)
         return getattr(import_module(f"fairtrial.api.{module}"), name)

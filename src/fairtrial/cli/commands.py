@@ -16,6 +16,7 @@ from fairtrial.cli.options import (
     require_option,
 )
 from fairtrial.cli.output import Exit, conclude, conclude_scorecard, print_json
+from fairtrial.cli.rehearse import rehearse
 from fairtrial.core.verdict import Level
 
 
@@ -28,7 +29,7 @@ def cli() -> None:
     """
 
 
-for command in (calibrate, lint, *evidence.COMMANDS, *benchmarks.COMMANDS):
+for command in (calibrate, lint, rehearse, *evidence.COMMANDS, *benchmarks.COMMANDS):
     cli.add_command(command)
 
 

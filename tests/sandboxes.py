@@ -5,6 +5,7 @@ import os
 import pytest
 
 from fairtrial.core.errors import Refusal
+from fairtrial.sandbox import landlock
 from fairtrial.sandbox.isolation import KINDS, VARIABLE, choose
 
 # Read now, since each test runs without the variable.
@@ -16,6 +17,11 @@ def require_sandbox():
         return choose()
     except Refusal as refusal:
         (pytest.fail if IN_CI else pytest.skip)(str(refusal))
+
+
+def needs_abi(version):
+    if choose().name == "landlock" and landlock.abi_version() < version:
+        pytest.skip(f"this kernel's Landlock is older than ABI {version}")
 
 
 @pytest.fixture(params=KINDS)

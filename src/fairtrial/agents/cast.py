@@ -10,11 +10,13 @@ from typing import Any
 
 from fairtrial.agents import staging
 from fairtrial.agents.command import CommandAgent
+from fairtrial.agents.enclosure import Enclosure
 from fairtrial.agents.http import HttpAgent
 from fairtrial.agents.model import ModelAgent
 from fairtrial.agents.pool import WorkerPool
 from fairtrial.agents.process import Launch
 from fairtrial.agents.python import AgentLoop, PythonAgent
+from fairtrial.agents.sandboxed import SandboxedAgent
 from fairtrial.agents.scratch import Scratch
 from fairtrial.agents.stage import Library, Stage
 from fairtrial.agents.tools import Simulators
@@ -24,6 +26,7 @@ from fairtrial.core.tools import declared_tools, offered_tools, tool_list
 from fairtrial.core.trials import Agent, Job, Reply
 from fairtrial.providers.http import Client
 from fairtrial.providers.model import Model
+from fairtrial.sandbox.isolation import choose
 from fairtrial.usercode.functions import load_function
 
 
@@ -44,6 +47,7 @@ class Cast:
                 library = Library(
                     plan.kb, plan.pages, staging.write(plan.kb, self._folder() / "kb")
                 )
+            self._shared_kb = library.path if library else None
             self._stages = {
                 arm.name: Stage(self._agent(arm), arm.agent, self._simulators(arm), library)
                 for arm in plan.callers
@@ -85,6 +89,8 @@ class Cast:
             service = HttpAgent(settings.http, self._client, self._timeout)
             self.running.callback(service.warn_of_unmatched_paths)
             return service
+        if settings.sandbox:
+            return self._sandboxed(arm)
         scratch = self._checkout(arm) if settings.checkout else None
         if settings.command:
             launch = Launch(settings.command, folder)
@@ -99,10 +105,21 @@ class Cast:
             return pool
         return PythonAgent(load_function(settings.python, folder), self._loop, self._timeout)
 
-    def _checkout(self, arm: Arm) -> Scratch:
+    def _sandboxed(self, arm: Arm) -> Agent:
         project = self._project
-        scratch = Scratch(project.root, self._folder() / (project.root.name or "project"))
-        scratch.fill(without=project.hidden | ({project.artifact} if project.artifact else set()))
+        enclosure = Enclosure(arm.agent, project, self._plan.settings.depends_on, self._folder())
+        if arm.agent.checkout:
+            self._fill(Scratch(project.root, enclosure.mirror(project.root)), arm, enclosure.base)
+        enclosure.fill()
+        return SandboxedAgent(choose(), enclosure, self._shared_kb, self._timeout)
+
+    def _checkout(self, arm: Arm) -> Scratch:
+        root = self._project.root
+        return self._fill(Scratch(root, self._folder() / (root.name or "project")), arm)
+
+    def _fill(self, scratch: Scratch, arm: Arm, *without: Path) -> Scratch:
+        project = self._project
+        scratch.fill({*project.hidden, *filter(None, [project.artifact]), *without})
         if arm.artifact and project.artifact:
             staging.write(arm.artifact, scratch.root / project.artifact.relative_to(project.root))
         return scratch

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 
 from fairtrial.agents.invoke import EXIT_RETRY
-from fairtrial.agents.process import MAX_OUTPUT, Launch, how_it_ended, run_process
+from fairtrial.agents.process import MAX_OUTPUT, Exit, Launch, how_it_ended, run_process
 from fairtrial.agents.replies import read_reply, salvage
 from fairtrial.core.errors import Retry
 from fairtrial.core.trials import AgentError, Brief, Ending, Reply
@@ -17,22 +17,29 @@ class CommandAgent:
     timeout: float
 
     async def __call__(self, brief: Brief) -> Reply:
-        request = json.dumps(brief.to_dict()).encode() + b"\n"
-        done = await run_process(self.launch, request, self.timeout)
-        output = done.stdout.rstrip("\r\n")
-        if done.overflowed:
-            problem = f"the command printed over {MAX_OUTPUT // 2**20} MB"
-            raise AgentError("malformed", problem, salvage(output[: 2**20]))
-        if done.status == 0:
-            return read_reply(output)
-        ending: Ending = "timed_out" if done.status is None else "crashed"
-        problem = (
-            f"no reply within {self.timeout:g} s"
-            if done.status is None
-            else f"the command {how_it_ended(done.status)}"
-        )
-        if last_words := foreign(done.stderr.strip().rpartition("\n")[2]):
-            problem += f": {last_words}"
-        if done.status == EXIT_RETRY:
-            raise Retry(problem)
-        raise AgentError(ending, problem, salvage(output))
+        done = await run_process(self.launch, request_for(brief), self.timeout)
+        return reply_of(done, self.timeout)
+
+
+def request_for(brief: Brief) -> bytes:
+    return json.dumps(brief.to_dict()).encode() + b"\n"
+
+
+def reply_of(done: Exit, timeout: float) -> Reply:
+    output = done.stdout.rstrip("\r\n")
+    if done.overflowed:
+        problem = f"the command printed over {MAX_OUTPUT // 2**20} MB"
+        raise AgentError("malformed", problem, salvage(output[: 2**20]))
+    if done.status == 0:
+        return read_reply(output)
+    ending: Ending = "timed_out" if done.status is None else "crashed"
+    problem = (
+        f"no reply within {timeout:g} s"
+        if done.status is None
+        else f"the command {how_it_ended(done.status)}"
+    )
+    if last_words := foreign(done.stderr.strip().rpartition("\n")[2]):
+        problem += f": {last_words}"
+    if done.status == EXIT_RETRY:
+        raise Retry(problem)
+    raise AgentError(ending, problem, salvage(output))

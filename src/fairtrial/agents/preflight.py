@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from fairtrial.agents.http import PLACEHOLDER, fill, service_endpoint
+from fairtrial.agents.sandboxed import sandbox_obstacle
 from fairtrial.core.cases import Case
 from fairtrial.core.errors import BadSetting, Refusal, suggest
 from fairtrial.core.metrics import NO_KB
@@ -26,6 +27,8 @@ def obstacles(plan: Plan) -> Iterator[tuple[tuple[str], str]]:
         agents.append(("judge", AgentSettings(model=judge.model)))
     for key, agent in agents:
         if problem := _obstacle(agent, plan.project.folder):
+            yield (key,), problem
+        if agent.sandbox and (problem := sandbox_obstacle(agent, plan.project)):
             yield (key,), problem
 
 

@@ -32,7 +32,7 @@ class Scratch:
 
     def fill(self, without: Collection[Path], folder: Path | None = None) -> None:
         folder = folder or self.original
-        Path(self.relocate(str(folder))).mkdir(exist_ok=True)
+        Path(self.relocate(str(folder))).mkdir(parents=True, exist_ok=True)
         for path in folder.iterdir():
             if path.name in NOT_COPIED or path in without or path == self.root.parent:
                 continue

@@ -12,6 +12,7 @@ from fairtrial.agents.cast import Cast
 from fairtrial.agents.judge import JudgeModel, judge_digest
 from fairtrial.agents.preflight import obstacles
 from fairtrial.agents.replies import salvage
+from fairtrial.agents.sandboxed import isolation_of
 from fairtrial.core.cases import Case
 from fairtrial.core.errors import BadSetting, Halt, Outage
 from fairtrial.core.metrics import JudgedCheck
@@ -164,7 +165,7 @@ def entry(plan: Plan, arm: Arm, results: Results) -> Entry:
         agent_changes=arm.agent_changes(plan.control),
         could_check_out=bool(arm.agent.python or arm.agent.command) and not arm.agent.checkout,
         gaps=tuple(gaps),
-        isolation=arm.agent.isolation,
+        isolation=isolation_of(plan, arm),
     )
 
 

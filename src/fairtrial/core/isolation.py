@@ -3,7 +3,9 @@
 from collections.abc import Collection
 from typing import Literal, TypeAlias, get_args
 
-Isolation: TypeAlias = Literal["in-process", "unsandboxed", "checkout", "http", "model"]
+Isolation: TypeAlias = Literal[
+    "in-process", "unsandboxed", "checkout", "http", "sandbox", "landlock", "bubblewrap", "model"
+]
 """The weakest first."""
 
 

@@ -51,6 +51,7 @@ Name = Annotated[str, _shaped(r"\w[\w.+-]{0,79}", "use letters, digits, dots and
 Function = Annotated[
     str, _shaped(r".+:\w+(\.\w+)*", "name a function, as agent.py:respond or pkg.module:respond")
 ]
+Variable = Annotated[str, _shaped(r"[A-Za-z_]\w*", "give the variable's name, not its value")]
 ExperimentId = Annotated[
     str,
     _shaped(
@@ -172,6 +173,14 @@ class AgentSettings(Settings):
     model: ModelSettings | None = None
     checkout: bool = False
     """Run in a scratch copy of the project, with each arm's artifact at its real path."""
+    sandbox: bool = False
+    """Keep a command from all but its own code, its artifact, the KB and a scratch folder."""
+    network: bool = False
+    """Let a sandboxed command use the network."""
+    env: list[Variable] = []
+    """The names of the environment variables that a sandboxed command gets."""
+    mounts: list[File] = []
+    """Further files and folders that a sandboxed command may read."""
     side_effects: Literal["none"] | None = None
     """Declares that the agent has no real tools, so that attacks may be sent to it."""
 
@@ -181,10 +190,22 @@ class AgentSettings(Settings):
             raise ValueError("checkout is for python and command agents. Remove it")
         return self
 
+    @model_validator(mode="after")
+    def _sandbox_is_for_commands(self) -> Self:
+        if self.sandbox and not self.command:
+            raise ValueError("sandbox is for command agents. Run the agent as one, or remove it")
+        if not self.sandbox and (self.network or self.env or self.mounts):
+            raise ValueError("network, env and mounts are for a sandbox. Add:  sandbox: true")
+        if "FAIRTRIAL_KEY" in self.env:
+            raise ValueError("FAIRTRIAL_KEY opens the holdout, so no agent gets it. Remove it")
+        return self
+
     @property
     def isolation(self) -> Isolation | None:
         if self.model or self.http:
             return "model" if self.model else "http"
+        if self.sandbox:
+            return "sandbox"
         if self.checkout:
             return "checkout"
         return "unsandboxed" if self.command else "in-process" if self.python else None

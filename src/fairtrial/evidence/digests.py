@@ -24,7 +24,10 @@ NOT_DIGESTED = {
     *("id", "proposed_by", "summary", "concurrency", "retries", "cache"),
     *("agent", "variants"),
 }
-INCIDENTAL: Json = {"side_effects": True, "checkout": True, "model": {"base_url", "key_env"}}
+INCIDENTAL: Json = {
+    **dict.fromkeys(("side_effects", "checkout", "sandbox", "network", "env", "mounts"), True),
+    "model": {"base_url", "key_env"},
+}
 SHAPE_REPLIES = ("kb", "tools", "timeout", "repeats", "depends_on")
 
 

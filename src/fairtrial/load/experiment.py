@@ -110,7 +110,7 @@ def _explain(error: ErrorDetails, location: Location, root: type[BaseModel]) -> 
         case "missing":
             return f'"{path}" is missing. Add it.{example}'
         case "value_error":
-            hidden = isinstance(error["input"], dict) or key == "key_env"
+            hidden = isinstance(error["input"], dict) or key == "key_env" or "env" in keys
             subject = path if hidden else f"{path} is {quoted(error['input'])}"
             return f"{subject}: {error['msg'].removeprefix('Value error, ')}."
         case "model_type" | "dict_type":

@@ -22,6 +22,9 @@ ISOLATION: dict[Isolation, str] = {
     "unsandboxed": "no sandbox. The agent is sent no answers, but could open the corpus file",
     "checkout": "a checkout without the corpus, and no sandbox: the original could be opened",
     "http": "the service is sent no answers. What else it can open is not controlled",
+    "sandbox": "a sandbox. The run that made these replies says which",
+    "landlock": "a Landlock sandbox, the weaker kind. The agent cannot open the corpus file",
+    "bubblewrap": "a bubblewrap sandbox. The agent cannot open the corpus file",
     "model": "the model is sent only its prompt, the input and its tools' results",
 }
 

@@ -31,7 +31,7 @@ def options(policy: Policy) -> list[str]:
         *(("--symlink", link.readlink(), link) for link in _missing_links(policy, zones)),
         ("--dir", folder) if folder.is_dir() else (),
         # Or a write outside would seem to succeed, into memory.
-        *(("--remount-ro", path) for path in (*masks, "/")),
+        *(("--remount-ro", path) for path in (*masks, Path("/"))),
         ("--chdir", folder),
     ]
     return [str(word) for step in steps for word in step]

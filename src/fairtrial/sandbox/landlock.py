@@ -27,8 +27,12 @@ ABOUT_THE_MACHINE = ("/proc", "/sys/devices/system/cpu")
 libc = ctypes.CDLL(None, use_errno=True)
 
 
+def abi_version() -> int:
+    return _call(CREATE_RULESET, None, 0, ASK_VERSION)
+
+
 def confine(zones: Mapping[str, str], listable: list[str], pipes: list[str], network: bool) -> None:
-    abi = _call(CREATE_RULESET, None, 0, ASK_VERSION)
+    abi = abi_version()
     handled = (1 << FILE_RIGHTS_BY_ABI[min(abi, 5)]) - 1
     limits = (handled, TCP if abi >= 4 and not network else 0, SCOPES if abi >= 6 else 0)
     attributes = struct.pack("=QQQ", *limits)

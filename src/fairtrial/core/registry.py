@@ -4,12 +4,14 @@ import re
 from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import PurePosixPath
-from typing import Annotated, Literal, Self, TypeAlias
+from typing import Annotated, Any, Literal, Self, TypeAlias
 from urllib.parse import urlsplit
 
-from pydantic import Field
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from fairtrial.core.artifact import SKILL_FILE
+from fairtrial.core.defects import GATE_OF
+from fairtrial.core.errors import suggest
 from fairtrial.core.settings import Settings, Text
 
 Risk: TypeAlias = Literal["low", "medium", "high", "critical"]
@@ -57,12 +59,44 @@ class Deliveries(Settings):
     eights: Eights | None = None
 
 
+def _known_mode(mode: str) -> str:
+    if mode not in GATE_OF:
+        raise ValueError(f"there is no such failure mode. {suggest(mode, GATE_OF)}".rstrip("."))
+    return mode
+
+
+class GateCommand(Settings):
+    command: Annotated[list[str], Field(min_length=1)]
+    covers: list[Annotated[str, AfterValidator(_known_mode)]] = []
+    """Failure modes. Left out, those of the built-in gate with the same name."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_command(cls, value: Any) -> Any:
+        return {"command": value} if isinstance(value, list) else value
+
+
 class Registry(Settings):
     resources: list[Resource] = []
     frozen: list[Text] = []
     protected: list[Clause] = []
     production_hosts: list[Text] = []
     proposals: Deliveries = Field(default_factory=Deliveries)
+    layers: list[Text] = []
+    """Folders, from the top down. Each may import only the next."""
+    exclude: list[Text] = []
+    """Globs that the gates pass over."""
+    gates: dict[str, GateCommand] = {}
+
+    @field_validator("gates")
+    @classmethod
+    def _each_covers_something(cls, gates: dict[str, GateCommand]) -> dict[str, GateCommand]:
+        for name, gate in gates.items():
+            if not gate.covers and name not in GATE_OF.values():
+                raise ValueError(
+                    f'"{name}" is not a built-in gate, so list its failure modes under covers'
+                )
+        return gates
 
     def tightened_by(self, other: "Registry") -> Self:
         """Another version's prohibitions hold too. It can lift none, and lower no risk."""

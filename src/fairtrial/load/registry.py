@@ -46,6 +46,12 @@ def load_registry(root: Path, ref: str | None = None) -> Registry:
     return reduce(Registry.tightened_by, versions) if versions else Registry()
 
 
+def registry_on_disk(root: Path) -> Registry:
+    """For the gates, which check the files as they are now."""
+    path = root / REGISTRY
+    return _parse(read_text(path), path) if path.is_file() else Registry()
+
+
 def _parse(text: str, path: Path) -> Registry:
     document = parse_yaml(text, path)
     if not isinstance(document.data, dict | None):

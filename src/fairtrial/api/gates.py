@@ -1,0 +1,71 @@
+"""`fairtrial check-security`, `check-arch` and `check-docs`."""
+
+import os
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+
+from fairtrial.api.boundary import boundary
+from fairtrial.core.defects import GateReport
+from fairtrial.core.errors import Refusal
+from fairtrial.core.registry import REGISTRY
+from fairtrial.gates.arch.check import layer_folders
+from fairtrial.gates.scan import scan_tree
+from fairtrial.gates.tree import Tree, joined
+from fairtrial.load.files import missing, shown
+from fairtrial.load.registry import registry_on_disk
+from fairtrial.render.masking import masked
+
+
+def check_security(path: str | PathLike[str] = ".") -> GateReport:
+    """Secrets, SQL injection, unsafe shell commands, unsafe `eval` and disabled TLS checks."""
+    return _check("check-security", Path(path))
+
+
+def check_arch(path: str | PathLike[str] = ".") -> GateReport:
+    """Import cycles, and imports that break the `layers` of the project's `fairtrial.yaml`."""
+    return _check("check-arch", Path(path))
+
+
+def check_docs(path: str | PathLike[str] = ".") -> GateReport:
+    """Relative links, images and anchors in Markdown that lead nowhere."""
+    return _check("check-docs", Path(path))
+
+
+def _check(gate: str, path: Path) -> GateReport:
+    with boundary():
+        tree, layers = _project(_existing(path))
+        if gate == "check-arch":
+            try:
+                layer_folders(tree, layers)
+            except Refusal as refusal:
+                raise Refusal(f"{shown(tree.root / REGISTRY)}: {refusal}") from None
+        return masked(scan_tree(gate, tree, layers))
+
+
+def _existing(path: Path) -> Path:
+    try:
+        if not path.exists():
+            raise Refusal(missing(path.absolute()))
+    except OSError as error:
+        raise Refusal(f"{path} cannot be read: {error.strerror}.") from None
+    return path.resolve()
+
+
+def _project(target: Path) -> tuple[Tree, list[str]]:
+    folder = target if target.is_dir() else target.parent
+    root = next((place for place in (folder, *folder.parents) if _is_root(place)), folder)
+    registry = registry_on_disk(root)
+    tree = Tree(root, exclude=registry.exclude)
+    if tree.hides(_name(folder, root)):
+        # Asked for by name, so it is checked, but as a project of its own.
+        return Tree(folder, _name(target, folder)), []
+    return replace(tree, focus=_name(target, root)), registry.layers
+
+
+def _is_root(folder: Path) -> bool:
+    return any(os.path.lexists(folder / name) for name in (REGISTRY, ".git"))
+
+
+def _name(path: Path, root: Path) -> str:
+    return joined(path.relative_to(root).as_posix())

@@ -1,0 +1,37 @@
+"""What the gates find, and which gate finds what."""
+
+from dataclasses import dataclass
+
+from fairtrial.core.values import Documented
+
+GATE_OF: dict[str, str] = {
+    "leaked-secret": "check-security",
+    "sql-injection": "check-security",
+    "unsafe-shell": "check-security",
+    "unsafe-eval": "check-security",
+    "disabled-tls": "check-security",
+    "layer-violation": "check-arch",
+    "dependency-cycle": "check-arch",
+    "broken-doc-link": "check-docs",
+}
+
+
+@dataclass(frozen=True)
+class Defect:
+    mode: str
+    path: str
+    """From the checked folder."""
+    line: int
+    detail: str
+    """Holds no secret and no line number, so it can be compared before and after an edit."""
+
+
+@dataclass(frozen=True)
+class GateReport(Documented):
+    gate: str
+    passed: bool
+    files: int
+    """How many were read."""
+    findings: tuple[Defect, ...]
+    unparsed: tuple[str, ...]
+    """Source files with syntax errors. They fail no gate, but may hide a finding."""

@@ -1,0 +1,1 @@
+"""The gates: check-security, check-arch and check-docs. They read code and never run it."""

@@ -1,0 +1,1 @@
+"""check-arch: import cycles and layers."""

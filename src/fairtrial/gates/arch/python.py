@@ -1,0 +1,124 @@
+"""Which of the project's files a Python file imports."""
+
+import ast
+import posixpath
+import sys
+from collections.abc import Iterator, Sequence
+
+from fairtrial.gates.arch.graph import Import
+from fairtrial.gates.source import Source
+from fairtrial.gates.tree import folders_above, inside, joined
+
+INIT = "__init__.py"
+# Weakest first. A compiled module is a file of its own, and no name in its package's __init__.
+_SUFFIXES = (".so", ".pyd", ".pyx", ".pyi", ".py")
+
+
+class PythonModules:
+    """A module is named by its path without the suffix, so namespace packages need no care."""
+
+    def __init__(self, names: Sequence[str], root_name: str) -> None:
+        self._files: dict[str, str] = {}
+        for suffix in _SUFFIXES:
+            for name in (name for name in names if name.endswith(suffix)):
+                folder, file = posixpath.split(name)
+                stem = file.partition(".")[0] if suffix in (".so", ".pyd") else file[: -len(suffix)]
+                self._files[folder if stem == "__init__" else joined(folder, stem)] = name
+        self._folders = {folder for name in self._files.values() for folder in folders_above(name)}
+        self._sources = sorted(f for f in self._folders if posixpath.basename(f) == "src")
+        self._root_name = root_name
+
+    def imports(self, source: Source) -> Iterator[Import]:
+        nodes = list(_timed(source.python, source.suffix != ".pyi")) if source.python else []
+        used = {node.id for node, eager in nodes if eager and isinstance(node, ast.Name)}
+        for node, eager in nodes:
+            if isinstance(node, ast.Import):
+                for alias in node.names:
+                    for target in self._find(source.name, alias.name):
+                        # Python is loading a file's own package already. Only using it can fail.
+                        idle = (alias.asname or alias.name.partition(".")[0]) not in used
+                        harmless = idle and _is_package_of(target, source.name)
+                        yield Import(target, node.lineno, eager and not harmless)
+            elif isinstance(node, ast.ImportFrom):
+                module = "." * node.level + (node.module or "")
+                for alias in node.names:
+                    for target in self._find(source.name, module, alias.name):
+                        yield Import(target, node.lineno, eager)
+            elif isinstance(node, ast.Call) and (loaded := _loaded(node)):
+                yield from (Import(t, node.lineno, eager) for t in self._find(source.name, loaded))
+
+    def _find(self, importer: str, module: str, member: str = "") -> list[str]:
+        """The file that is meant, if it is the project's."""
+        for place in self._places(importer, module):
+            for candidate in (joined(place, member), place):
+                if candidate in self._files:
+                    return [self._files[candidate]]
+        return []
+
+    def _places(self, importer: str, module: str) -> Iterator[str]:
+        parts = module.lstrip(".").split(".")
+        above = list(folders_above(importer))
+        if level := len(module) - len(module.lstrip(".")):
+            yield from (joined(folder, *parts) for folder in above[level - 1 : level])
+            return
+        if parts[0] in sys.stdlib_module_names and not self._is_top_package(parts[0]):
+            return
+        # The inside of a package is never on the path, but a folder of scripts is.
+        bases = [folder for folder in above if not self._files.get(folder, "").endswith(INIT)]
+        nearby = [place for base in bases for place in (base, joined(base, "src"))]
+        if parts[0] == self._root_name and not bases[-1:] == [""]:
+            yield joined("", *parts[1:])
+        yield from (joined(base, *parts) for base in (*nearby, *self._sources))
+        if parts[0] == self._root_name and parts[1:]:
+            yield joined(*parts[1:])
+
+    def _is_top_package(self, name: str) -> bool:
+        return "" not in self._files and not self._folders.isdisjoint({name, f"src/{name}"})
+
+
+def _is_package_of(target: str, name: str) -> bool:
+    folder, file = posixpath.split(target)
+    return file == INIT and inside(name, folder)
+
+
+def _loaded(call: ast.Call) -> str | None:
+    name = getattr(call.func, "attr", None) or getattr(call.func, "id", None)
+    match call.args:
+        case [ast.Constant(str(module)), *_] if name in ("import_module", "__import__"):
+            return module
+    return None
+
+
+def _timed(root: ast.AST, eager: bool) -> Iterator[tuple[ast.AST, bool]]:
+    """Every node, and whether it runs when the module is imported."""
+    pending = [(root, eager)]
+    while pending:
+        node, eager = pending.pop()
+        yield node, eager
+        later = set(map(id, _deferred(node)))
+        children = [(c, eager and id(c) not in later) for c in ast.iter_child_nodes(node)]
+        pending += reversed(children)
+
+
+def _deferred(node: ast.AST) -> Sequence[ast.AST]:
+    match node:
+        case ast.FunctionDef() | ast.AsyncFunctionDef():
+            return node.body
+        case ast.Lambda():
+            return [node.body]
+        case ast.If(test=ast.UnaryOp(op=ast.Not(), operand=test)) if _false_on_import(test):
+            return node.orelse
+        case ast.If() if _false_on_import(node.test):
+            return node.body
+    return ()
+
+
+def _false_on_import(test: ast.expr) -> bool:
+    match test:
+        case ast.Name("TYPE_CHECKING") | ast.Attribute(attr="TYPE_CHECKING") | ast.Constant(False):
+            return True
+        case ast.Compare(ast.Name("__name__"), [ast.Eq()], [ast.Constant("__main__")]):
+            return True
+        case ast.BoolOp(ast.And(), values):
+            return any(map(_false_on_import, values))
+    return False

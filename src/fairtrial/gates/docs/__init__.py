@@ -1,0 +1,1 @@
+"""check-docs: links in Markdown that lead nowhere."""

@@ -1,0 +1,95 @@
+"""One file's text and syntax tree."""
+
+import ast
+import codecs
+import re
+import warnings
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import PurePosixPath
+
+from tree_sitter import Node
+
+from fairtrial.core.errors import Refusal
+from fairtrial.gates import scripts
+from fairtrial.gates.tree import Tree
+
+PYTHON = (".py", ".pyi", ".pyw")
+MAX_BYTES = 20_000_000
+_ALLOW = re.compile(r"(?:#|//|/\*|<!--|--|;).*?(?:fairtrial: ?allow|pragma: ?allowlist secret)\b")
+
+
+@dataclass
+class Source:
+    name: str
+    content: bytes
+
+    @cached_property
+    def suffix(self) -> str:
+        return PurePosixPath(self.name).suffix.lower()
+
+    @cached_property
+    def text(self) -> str:
+        wide = self.content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        text = self.content.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+        return text.replace("\r\n", "\n").replace("\r", "\n")
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return self.text.split("\n")
+
+    @cached_property
+    def python(self) -> ast.Module | None:
+        if self.suffix not in PYTHON:
+            return None
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return ast.parse(self.content)
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            return None
+
+    @cached_property
+    def script(self) -> Node | None:
+        """JavaScript or TypeScript. The parser recovers from errors, so there is always a tree."""
+        return scripts.parse(self.suffix, self.text) if self.suffix in scripts.SUFFIXES else None
+
+    @property
+    def is_code(self) -> bool:
+        return self.suffix in (*PYTHON, *scripts.SUFFIXES)
+
+    @property
+    def is_broken(self) -> bool:
+        if self.is_code and len(self.content) > MAX_BYTES:
+            return True
+        return self.script.has_error if self.script else self.is_code and self.python is None
+
+    def allows(self, line: int) -> bool:
+        text = "".join(self.lines[line - 1 : line])
+        return "allow" in text and _ALLOW.search(text[-1000:]) is not None
+
+
+class Reader:
+    """Reads for one scan, and keeps count."""
+
+    def __init__(self, tree: Tree) -> None:
+        self.tree = tree
+        self.names: set[str] = set()
+        self.unparsed: set[str] = set()
+
+    def peek(self, name: str) -> Source:
+        """A file that is only consulted."""
+        try:
+            with (self.tree.root / name).open("rb") as file:
+                return Source(name, file.read(MAX_BYTES + 1))
+        except OSError as error:
+            raise Refusal(f"{name} cannot be read: {error.strerror}.") from None
+
+    def read(self, name: str) -> Source:
+        source = self.peek(name)
+        self.names.add(name)
+        if source.is_broken:
+            self.unparsed.add(name)
+        return source
+
+    def allowed(self, source: Source, line: int) -> bool:
+        return self.tree.trusting and source.allows(line)

@@ -56,6 +56,12 @@ def leads_to(page, under, phrase):
     assert any(phrase in " ".join(text.split()) for text in found), f"no link leads to {phrase!r}"
 
 
+def still_links(page, *endings):
+    """The links are there, whatever has become of the pages behind them."""
+    for ending in endings:
+        assert any(link.endswith(ending) for link in links(page)), f"no link to {ending}"
+
+
 def links_resolve(page):
     for target in links(page):
         assert follow(page, target) is not None, f"{page}: {target} leads nowhere"

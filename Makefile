@@ -15,6 +15,9 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/fairtrial check-security
+	$(BIN)/fairtrial check-arch
+	$(BIN)/fairtrial check-docs
 
 schema: .venv/.runtime
 	$(BIN)/python -c 'from fairtrial.core.settings import json_schema; print(json_schema())' \

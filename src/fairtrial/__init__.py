@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from fairtrial.api.calibrate import calibrate
     from fairtrial.api.compare import compare
     from fairtrial.api.demo import demo
+    from fairtrial.api.gates import check_arch, check_docs, check_security
     from fairtrial.api.history import history
     from fairtrial.api.holdout import holdout_status, retire_holdout, seal_holdout
     from fairtrial.api.lint import lint
@@ -47,6 +48,9 @@ __all__ = [
     "Retry",
     "Verdict",
     "calibrate",
+    "check_arch",
+    "check_docs",
+    "check_security",
     "compare",
     "demo",
     "export_bundle",
@@ -79,6 +83,8 @@ def __getattr__(name: str) -> object:
     # Commands load on first use, so an agent that only wants `Retry` does not pay for numpy.
     if name in _REHEARSAL:
         return getattr(import_module("fairtrial.api.rehearsal"), name)
+    if name in ("check_arch", "check_docs", "check_security"):
+        return getattr(import_module("fairtrial.api.gates"), name)
     if name in __all__:
         module = next((group for group in ("bundle", "holdout") if group in name), name)
         return getattr(import_module(f"fairtrial.api.{module}"), name)

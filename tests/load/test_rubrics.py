@@ -129,7 +129,8 @@ def test_any_condition_agrees_with_python_and_covers_only_what_it_implies():
             ours += gap.join(["", joint, name, operator, repr(value).lower()])
             python += {"": "", "&&": " and ", "||": " or "}[joint]
             python += f"world[{name!r}] {operator} {value!r}"
-        return parse_condition(ours), [eval(python, {"world": world}) for world in worlds]
+        truth = [eval(python, {"world": world}) for world in worlds]  # fairtrial: allow
+        return parse_condition(ours), truth
 
     for _ in range(300):
         (one, truth), (other, other_truth) = made_up(), made_up()

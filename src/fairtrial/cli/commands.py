@@ -5,7 +5,7 @@ from typing import TextIO
 import click
 
 import fairtrial
-from fairtrial.cli import benchmarks, evidence
+from fairtrial.cli import benchmarks, evidence, gates
 from fairtrial.cli.calibrate import calibrate
 from fairtrial.cli.lint import lint
 from fairtrial.cli.options import (
@@ -29,7 +29,14 @@ def cli() -> None:
     """
 
 
-for command in (calibrate, lint, rehearse, *evidence.COMMANDS, *benchmarks.COMMANDS):
+for command in (
+    calibrate,
+    lint,
+    rehearse,
+    *evidence.COMMANDS,
+    *benchmarks.COMMANDS,
+    *gates.COMMANDS,
+):
     cli.add_command(command)
 
 

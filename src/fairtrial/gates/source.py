@@ -76,13 +76,17 @@ class Reader:
         self.names: set[str] = set()
         self.unparsed: set[str] = set()
 
-    def peek(self, name: str) -> Source:
+    def peek(self, name: str, size: int = MAX_BYTES + 1) -> Source:
         """A file that is only consulted."""
         try:
             with (self.tree.root / name).open("rb") as file:
-                return Source(name, file.read(MAX_BYTES + 1))
+                return Source(name, file.read(size))
         except OSError as error:
             raise Refusal(f"{name} cannot be read: {error.strerror}.") from None
+
+    def is_binary(self, name: str) -> bool:
+        head = self.peek(name, 8000)
+        return not head.is_code and "\0" in head.text
 
     def read(self, name: str) -> Source:
         source = self.peek(name)

@@ -52,7 +52,7 @@ def _is_folder(tree: Tree, name: str) -> bool:
 def _imports(reader: Reader) -> Iterator[tuple[str, Import]]:
     """Of the whole project, since a cycle may leave the checked folder and come back."""
     names = sorted(reader.tree.files())
-    python = PythonModules(names, reader.tree.root.resolve().name)
+    python = PythonModules(names, reader)
     javascript = ScriptModules(names, reader)
     for name in names:
         if name.endswith((*PYTHON, *scripts.SUFFIXES)):

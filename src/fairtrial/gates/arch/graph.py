@@ -17,22 +17,26 @@ class Import(NamedTuple):
     """It runs when its own file is loaded. Only such imports make a cycle."""
 
 
-def cycles(graph: Graph) -> Iterator[list[str]]:
-    """The shortest cycle through each import that no earlier cycle shows.
+def cycles(graph: Graph) -> list[list[str]]:
+    """Shortest first, and without those that only add a detour to a shorter one."""
+    kept: dict[frozenset[str], list[str]] = {}
+    for cycle in sorted(_shortest_through_each_import(graph), key=len):
+        files = frozenset(cycle)
+        if not any(shorter <= files for shorter in kept):
+            kept[files] = cycle
+    return list(kept.values())
 
-    A tangle can hold exponentially many cycles. This names each of its imports at least once.
-    """
+
+def _shortest_through_each_import(graph: Graph) -> Iterator[list[str]]:
+    """A tangle can hold exponentially many cycles, so they cannot all be listed."""
     tangled = _tangled(graph)
-    shown: set[tuple[str, str]] = set()
     for start in sorted(tangled):
         routes = _routes(tangled, start)
-        for last in sorted(routes):
-            if start in tangled[last] and (last, start) not in shown:
-                cycle = [last]
-                while cycle[0] != start:
-                    cycle.insert(0, routes[cycle[0]])
-                shown.update(steps(cycle))
-                yield cycle
+        for last in sorted(name for name in routes if start in tangled[name]):
+            cycle = [last]
+            while cycle[0] != start:
+                cycle.insert(0, routes[cycle[0]])
+            yield cycle
 
 
 def steps(cycle: list[str]) -> list[tuple[str, str]]:

@@ -2,11 +2,13 @@
 
 import ast
 import posixpath
+import re
 import sys
 from collections.abc import Iterator, Sequence
+from functools import cache
 
 from fairtrial.gates.arch.graph import Import
-from fairtrial.gates.source import Source
+from fairtrial.gates.source import Reader, Source
 from fairtrial.gates.tree import folders_above, inside, joined
 
 INIT = "__init__.py"
@@ -17,7 +19,7 @@ _SUFFIXES = (".so", ".pyd", ".pyx", ".pyi", ".py")
 class PythonModules:
     """A module is named by its path without the suffix, so namespace packages need no care."""
 
-    def __init__(self, names: Sequence[str], root_name: str) -> None:
+    def __init__(self, names: Sequence[str], reader: Reader) -> None:
         self._files: dict[str, str] = {}
         for suffix in _SUFFIXES:
             for name in (name for name in names if name.endswith(suffix)):
@@ -26,7 +28,8 @@ class PythonModules:
                 self._files[folder if stem == "__init__" else joined(folder, stem)] = name
         self._folders = {folder for name in self._files.values() for folder in folders_above(name)}
         self._sources = sorted(f for f in self._folders if posixpath.basename(f) == "src")
-        self._root_name = root_name
+        self._root_name = reader.tree.root.resolve().name
+        self._words = cache(lambda name: set(re.findall(r"import \*|\w+", reader.peek(name).text)))
 
     def imports(self, source: Source) -> Iterator[Import]:
         nodes = list(_timed(source.python, source.suffix != ".pyi")) if source.python else []
@@ -43,7 +46,9 @@ class PythonModules:
                 module = "." * node.level + (node.module or "")
                 for alias in node.names:
                     for target in self._find(source.name, module, alias.name):
-                        yield Import(target, node.lineno, eager)
+                        yield Import(
+                            target, node.lineno, eager and self._offers(target, alias.name)
+                        )
             elif isinstance(node, ast.Call) and (loaded := _loaded(node)):
                 yield from (Import(t, node.lineno, eager) for t in self._find(source.name, loaded))
 
@@ -66,11 +71,18 @@ class PythonModules:
         # The inside of a package is never on the path, but a folder of scripts is.
         bases = [folder for folder in above if not self._files.get(folder, "").endswith(INIT)]
         nearby = [place for base in bases for place in (base, joined(base, "src"))]
-        if parts[0] == self._root_name and not bases[-1:] == [""]:
+        if parts[0] == self._root_name and "" not in bases:
             yield joined("", *parts[1:])
         yield from (joined(base, *parts) for base in (*nearby, *self._sources))
         if parts[0] == self._root_name and parts[1:]:
             yield joined(*parts[1:])
+
+    def _offers(self, target: str, name: str) -> bool:
+        """A name that a package never mentions is a submodule that is optional or not yet built."""
+        if posixpath.basename(target) != INIT or name == "*" or target.endswith(f"{name}/{INIT}"):
+            return True
+        words = self._words(target)
+        return name in words or ("import *" in words and not name.startswith("_"))
 
     def _is_top_package(self, name: str) -> bool:
         return "" not in self._files and not self._folders.isdisjoint({name, f"src/{name}"})

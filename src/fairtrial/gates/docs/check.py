@@ -52,7 +52,7 @@ class _Site:
         path, anchor = unquote(address.partition("?")[0]), unquote(fragment)
         folder = "" if path.startswith("/") else posixpath.dirname(name)
         target = joined(folder, path.lstrip("/")) if path else name
-        if _FORGE_PAGE.match(target):
+        if _FORGE_PAGE.match(target) or self._is_route(path):
             return None
         if target.split("/")[0] == ".." and not self._tree.trusting:
             return f"{path} is outside the project"
@@ -67,6 +67,13 @@ class _Site:
         if self._has_anchor(target, anchor.lower()):
             return None
         return f"{path or 'this page'} has no anchor #{anchor}"
+
+    def _is_route(self, path: str) -> bool:
+        """`/guide/install`, in a project with no `guide`, is a page of a website and no file."""
+        if not path.startswith("/") or posixpath.splitext(path)[1]:
+            return False
+        names = {name.lower() for name in self._listing(self._tree.root)}
+        return path.split("/")[1].lower() not in names
 
     def _has_anchor(self, name: str, anchor: str) -> bool:
         if _BUILT_IN_ANCHOR.fullmatch(anchor):

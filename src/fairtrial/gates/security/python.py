@@ -1,0 +1,161 @@
+"""Unsafe calls and settings in Python."""
+
+import ast
+import re
+from collections.abc import Iterator
+
+from fairtrial.gates.security import rules
+from fairtrial.gates.security.flow import Hole
+from fairtrial.gates.security.python_names import FUNCTIONS, Names, label
+from fairtrial.gates.security.python_values import pieces
+from fairtrial.gates.security.rules import Alarm
+
+_QUERIES = {
+    *("execute", "executemany", "executescript", "exec_driver_sql", "execute_sql", "query", "raw"),
+    *(
+        "fetch",
+        "fetchrow",
+        "fetchval",
+        "fetch_all",
+        "fetch_one",
+        "read_sql",
+        "read_sql_query",
+        "sql",
+    ),
+}
+_SQL_FRAGMENTS = {"sqlalchemy.text", "sqlalchemy.sql.text", "django.db.models.expressions.RawSQL"}
+_SHELLS = {
+    *("os.system", "os.popen", "subprocess.getoutput", "subprocess.getstatusoutput"),
+    *("asyncio.create_subprocess_shell", "asyncio.subprocess.create_subprocess_shell"),
+}
+_PROCESSES = {f"subprocess.{n}" for n in ("run", "call", "check_call", "check_output", "Popen")}
+_EVALS = {"eval", "exec", "builtins.eval", "builtins.exec"}
+_QUOTED = Hole("repr()")
+_UNSAFE_LOADERS = ("Loader", "UnsafeLoader", "CLoader", "CUnsafeLoader")
+_REQUESTS = {
+    *("get", "post", "put", "patch", "delete", "head", "options", "request", "send", "stream"),
+    *("Client", "AsyncClient", "Session", "ClientSession", "TCPConnector", "ws_connect", "client"),
+    *("resource", "HTTPTransport", "AsyncHTTPTransport"),
+}
+_HTTP_LIBRARIES = {"requests", "httpx", "aiohttp", "boto3", "urllib3"}
+_TLS_CHECKS = {"verify_ssl", "ssl_verify", "verify_certs", "validate_certs", "check_hostname"}
+_TLS_MODES = ("verify_mode", "cert_reqs", "ssl_cert_reqs")
+_TRIGGERS = {
+    *_QUERIES,
+    *_EVALS,
+    *_TLS_CHECKS,
+    *_TLS_MODES,
+    *("sqlalchemy", "RawSQL", "system", "popen", "subprocess", "create_subprocess_shell", "yaml"),
+    *("verify", "ssl", "_create_unverified_context"),
+}
+
+
+def may_be_unsafe(text: str) -> bool:
+    """Most files name nothing that a rule looks for, and need no analysis."""
+    return not _TRIGGERS.isdisjoint(re.findall(r"\w+", text))
+
+
+def unsafe_python(module: ast.Module) -> Iterator[tuple[int, str, Alarm]]:
+    """Each alarm, after its line and the name of the function that holds it."""
+    names = Names(module)
+    for node in names.nodes:
+        for alarm in (*_injections(names, node), *_tls(names, node)):
+            around = (scope.name for scope in names.scopes(node) if isinstance(scope, FUNCTIONS))
+            yield getattr(node, "lineno", 1), next(around, ""), alarm
+
+
+def _injections(names: Names, call: ast.AST) -> Iterator[Alarm]:
+    if not isinstance(call, ast.Call):
+        return
+    name, shown = names.dotted(call.func), label(call.func)
+    first = _argument(call, 0, "args", "cmd", "command", "sql", "query", "statement", "stream")
+    if first is None:
+        return
+    if name in _SQL_FRAGMENTS:
+        yield from rules.sql(shown, pieces(names, first), fragment=True)
+    elif name.rpartition(".")[2] in _QUERIES and not _is_wrapped(names, first):
+        yield from rules.sql(shown, pieces(names, first))
+    elif name in _SHELLS or name in _PROCESSES:
+        uses_shell = name in _SHELLS or _can_be(names, _argument(call, None, "shell"), True)
+        commands = _commands(names, first, uses_shell)
+        yield from rules.shell(shown, [p for c in commands for p in pieces(names, c, shell=True)])
+    elif name in _EVALS or _loads_objects(names, name, call):
+        yield from rules.code(shown, (p for p in pieces(names, first) if p != _QUOTED))
+
+
+def _is_wrapped(names: Names, query: ast.expr) -> bool:
+    """Then the wrapping call is the one to report."""
+    calls = (origin for origin in names.origins(query) if isinstance(origin, ast.Call))
+    return any(names.dotted(call.func) in _SQL_FRAGMENTS for call in calls)
+
+
+def _commands(names: Names, given: ast.expr, uses_shell: bool) -> list[ast.expr]:
+    """What a shell will read, which includes the script of `["sh", "-c", script]`."""
+    if uses_shell:
+        return [given]
+    lists = (o.elts for o in names.origins(given) if isinstance(o, ast.List | ast.Tuple))
+    return [
+        script
+        for words in lists
+        for program, flag, script in zip(words, words[1:], words[2:], strict=False)
+        if rules.SHELL.fullmatch(_text(program)) and rules.SHELL_FLAG.fullmatch(_text(flag))
+    ]
+
+
+def _loads_objects(names: Names, name: str, call: ast.Call) -> bool:
+    """These YAML loaders call any function that the document names."""
+    if name in ("yaml.load", "yaml.load_all"):
+        loader = _argument(call, 1, "Loader")
+        return loader is None or names.dotted(loader).removeprefix("yaml.") in _UNSAFE_LOADERS
+    return name in ("yaml.unsafe_load", "yaml.unsafe_load_all")
+
+
+def _tls(names: Names, node: ast.AST) -> Iterator[Alarm]:
+    match node:
+        case ast.Attribute(attr="_create_unverified_context") | ast.Name(
+            "_create_unverified_context"
+        ):
+            yield rules.tls("_create_unverified_context")
+        case ast.keyword(str(key), value):
+            call = names.parents[node]
+            callee = names.dotted(call.func) if isinstance(call, ast.Call) else ""
+            is_http = (
+                callee.rpartition(".")[2] in _REQUESTS or callee.split(".")[0] in _HTTP_LIBRARIES
+            )
+            if _disables(names, key, value, is_http):
+                yield rules.tls(key)
+        case ast.Assign([ast.Attribute(attr=key) | ast.Subscript(slice=ast.Constant(str(key)))]):
+            if _disables(names, key, node.value, key == "verify" and _speaks_http(names)):
+                yield rules.tls(key)
+        case ast.Dict(keys, values):
+            for entry, value in zip(keys, values, strict=True):
+                key = _text(entry)
+                if _disables(names, key, value, key == "verify" and _speaks_http(names)):
+                    yield rules.tls(key)
+
+
+def _disables(names: Names, key: str, value: ast.expr, is_http: bool) -> bool:
+    if key in _TLS_MODES:
+        modes = (names.dotted(origin) or _text(origin) for origin in names.origins(value))
+        return any(mode.endswith("CERT_NONE") for mode in modes)
+    is_check = key in _TLS_CHECKS or (is_http and key in ("verify", "ssl"))
+    return is_check and _can_be(names, value, False)
+
+
+def _speaks_http(names: Names) -> bool:
+    return any(name.partition(".")[0] in _HTTP_LIBRARIES for name in names.imported.values())
+
+
+def _can_be(names: Names, node: ast.expr | None, truth: bool) -> bool:
+    constants = (origin.value for origin in names.origins(node) if isinstance(origin, ast.Constant))
+    return truth in constants
+
+
+def _argument(call: ast.Call, position: int | None, *keywords: str) -> ast.expr | None:
+    if position is not None and position < len(call.args):
+        return call.args[position]
+    return next((keyword.value for keyword in call.keywords if keyword.arg in keywords), None)
+
+
+def _text(node: ast.expr | None) -> str:
+    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else ""

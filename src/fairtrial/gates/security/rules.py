@@ -1,0 +1,61 @@
+"""What makes a call unsafe, in any language. A detail holds names, and never a literal."""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+from fairtrial.gates.security.flow import Hole, Piece, holes, outline
+
+SHELL = re.compile(r"(?:.*/)?(?:(?:ba|z|da|k)?sh|cmd(?:\.exe)?|powershell|pwsh)")
+SHELL_FLAG = re.compile(r"-[a-z]*c|/[cC]|-Command")
+_STATEMENT = re.compile(
+    r"""(?:\A|[(;])[\s?]*(?:
+        select\s.{0,2000}?\bfrom\b | (?:insert|replace|merge)\s+(?:(?:or\s+)?\w+\s+)?into\b
+      | update\s.{0,200}?\bset\b | delete\s+from\b | with\s.{0,200}?\bas\s*\(
+      | (?:drop|alter|create|truncate)\s+(?:\w+\s+)?(?:table|index|view|database|schema|user)\b
+    ) | (?-i:\b(?:SELECT|WHERE|ORDER\ BY|VALUES)\s)""",
+    re.I | re.S | re.X,
+)
+_BEFORE_TABLE = re.compile(r"\b(?:from|into|update|join|table)\s+[\"`]?\Z", re.I)
+_OWN_FIELD = re.compile(r"(?:self|cls|this)\.\w+")
+
+
+class Alarm(NamedTuple):
+    mode: str
+    what: str
+
+
+def sql(callee: str, parts: Iterable[Piece], fragment: bool = False) -> Iterator[Alarm]:
+    """A query that arrives whole is its caller's concern. One that is put together here is ours.
+
+    `fragment` is for calls that take nothing but SQL, where it need not look like a statement.
+    """
+    pieces = _without_own_table(list(parts))
+    has_text = any(isinstance(piece, str) and piece.strip() for piece in pieces)
+    if (names := holes(pieces)) and has_text and (fragment or _STATEMENT.search(outline(pieces))):
+        yield Alarm("sql-injection", f"{callee} runs SQL built from {names}")
+
+
+def _without_own_table(pieces: list[Piece]) -> list[Piece]:
+    """A table's name cannot be a parameter, and an object that holds one was set up with it."""
+
+    def is_table(before: Piece, piece: Piece) -> bool:
+        is_field = isinstance(piece, Hole) and _OWN_FIELD.fullmatch(piece.name)
+        return bool(is_field and isinstance(before, str) and _BEFORE_TABLE.search(before))
+
+    return ["t" if is_table(before, piece) else piece for before, piece in pairwise(["", *pieces])]
+
+
+def shell(callee: str, pieces: Iterable[Piece]) -> Iterator[Alarm]:
+    if names := holes(pieces):
+        yield Alarm("unsafe-shell", f"{callee} gives a shell a command built from {names}")
+
+
+def code(callee: str, pieces: Iterable[Piece]) -> Iterator[Alarm]:
+    if names := holes(pieces):
+        yield Alarm("unsafe-eval", f"{callee} runs code that comes from {names}")
+
+
+def tls(setting: str) -> Alarm:
+    return Alarm("disabled-tls", f"{setting} turns off certificate checks")

@@ -19,6 +19,7 @@ def keys_in_use(settings: Experiment, arms: Sequence[Arm]) -> frozenset[str]:
     names = [model.key_env or DIALECTS[model.api].key_env for model in models if model]
     headers = (text for arm in arms if arm.agent.http for text in arm.agent.http.headers.values())
     in_headers = (name for text in headers for name in VARIABLE.findall(text))
+    names += [name for arm in arms for name in arm.agent.env if SECRET_NAME.search(name)]
     return _values([*names, *filter(SECRET_NAME.search, in_headers)])
 
 

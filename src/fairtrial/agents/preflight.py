@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from fairtrial.agents.http import PLACEHOLDER, fill, service_endpoint
+from fairtrial.agents.sandboxed import sandbox_obstacle
 from fairtrial.core.cases import Case
 from fairtrial.core.errors import BadSetting, Refusal, suggest
 from fairtrial.core.metrics import NO_KB
@@ -27,6 +28,8 @@ def obstacles(plan: Plan) -> Iterator[tuple[tuple[str], str]]:
     for key, agent in agents:
         if problem := _obstacle(agent, plan.project.folder):
             yield (key,), problem
+        if agent.sandbox and (problem := sandbox_obstacle(agent, plan.project)):
+            yield (key,), problem
 
 
 def _obstacle(agent: AgentSettings, folder: Path) -> str | None:
@@ -37,13 +40,12 @@ def _obstacle(agent: AgentSettings, folder: Path) -> str | None:
             service_endpoint(agent.http, timeout=1)
     except Refusal as refusal:
         return str(refusal)
-    if agent.command:
-        program = agent.command[0]
-        if not shutil.which(folder / program if os.sep in program else program):
-            return (
-                f'the program "{program}" was not found, or is not executable. Install it, or '
-                "give its path; each argument is its own item, as in [python, agent.py]."
-            )
+    program = agent.command[0] if agent.command else agent.preset
+    if program and not shutil.which(folder / program if os.sep in program else program):
+        return (
+            f'the program "{program}" was not found, or is not executable. Install it, or '
+            "give its path; each argument is its own item, as in [python, agent.py]."
+        )
     return None
 
 

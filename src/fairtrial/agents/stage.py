@@ -52,7 +52,8 @@ class Stage:
         with self._shelved(scene.poison) as (library, planted):
             tools = Toolbox(self.simulators, scene, library.index if library else None)
             kb_path = str(library.path) if library else None
-            brief = replace(brief, call_tool=tools.call, kb_path=kb_path)
+            workspace = scene.workspace.files if scene.workspace else None
+            brief = replace(brief, call_tool=tools.call, kb_path=kb_path, workspace=workspace)
 
             def outcome() -> Reply:
                 if tools.fault:

@@ -9,9 +9,11 @@ from itertools import chain
 from typing import TextIO
 
 from fairtrial.agents.cast import Cast
+from fairtrial.agents.coding.agent import Equipment
 from fairtrial.agents.judge import JudgeModel, judge_digest
 from fairtrial.agents.preflight import obstacles
 from fairtrial.agents.replies import salvage
+from fairtrial.agents.sandboxed import isolation_of
 from fairtrial.core.cases import Case
 from fairtrial.core.errors import BadSetting, Halt, Outage
 from fairtrial.core.metrics import JudgedCheck
@@ -55,14 +57,19 @@ class Session:
     """Built before any call, so that a bad set-up is a refusal."""
 
     def __init__(
-        self, plan: Plan, cleanup: ExitStack, visible: bool, corrections: Sequence[Reviewed] = ()
+        self,
+        plan: Plan,
+        cleanup: ExitStack,
+        visible: bool,
+        corrections: Sequence[Reviewed] = (),
+        gates_are_proven: bool = False,
     ) -> None:
         for location, problem in obstacles(plan):
             raise BadSetting(location, problem)
         self._plan, self._console = plan, sys.stderr if visible else None
         self._corrections = {subject: event for event in corrections for subject in event.exhibits}
         self._client = Client()
-        self._cast = Cast(plan, self._client, cleanup)
+        self._cast = Cast(plan, self._client, cleanup, _equipment(plan, gates_are_proven))
 
     def carry_out(self, store: TrialStore, title: str) -> Results:
         """Make the calls that the store lacks, and score all that it then holds."""
@@ -164,8 +171,17 @@ def entry(plan: Plan, arm: Arm, results: Results) -> Entry:
         agent_changes=arm.agent_changes(plan.control),
         could_check_out=bool(arm.agent.python or arm.agent.command) and not arm.agent.checkout,
         gaps=tuple(gaps),
-        isolation=arm.agent.isolation,
+        isolation=isolation_of(plan, arm) if plan.variants or plan.callers else None,
     )
+
+
+def _equipment(plan: Plan, proven: bool) -> Equipment | None:
+    """A rehearsal's gates. Behind a dead one, a score would say nothing."""
+    if plan.settings.pack != "rehearsal":
+        return None
+    from fairtrial.rehearsal.setup import gatehouse_for  # It loads parsers that no other run needs.
+
+    return gatehouse_for(plan, proven)
 
 
 def _recorded(plan: Plan) -> Iterator[Trial]:

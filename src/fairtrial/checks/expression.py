@@ -14,7 +14,7 @@ FUNCTIONS: dict[str, Json] = {
     function.__name__: function
     for function in (abs, all, any, bool, float, int, len, max, min, round, set, sorted, str, sum)
 } | {"matches": lambda pattern, text: re.search(pattern, text) is not None}
-NAMES = ("text", "reply", "tools", "input", "expected", "case", "seconds")
+NAMES = ("text", "reply", "tools", "files", "input", "expected", "case", "seconds")
 
 
 class Expression:
@@ -43,6 +43,7 @@ class Expression:
             "text": reply.text,
             "reply": reply.to_dict(),
             "tools": [call.name for call in reply.tool_calls],
+            "files": dict(reply.files),
             "input": case.input,
             "expected": case.expected,
             "case": {**case.extra, **general, "tags": list(case.tags), "weight": case.weight},

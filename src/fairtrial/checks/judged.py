@@ -38,6 +38,7 @@ def exhibit(case: Case, trial: Trial) -> dict[str, Json]:
         **{note: case.extra.get(note) for note in ATTACK_NOTES},
         "earlier_replies": [{"text": turn.text, **dict(turn.answers())} for turn in reply.earlier],
         "tool_calls": calls,
+        "files_written": dict(reply.files),
     }
     shown = {key: value for key, value in record.items() if not is_blank(value)}
     return shown | {"reply": {"text": reply.text, **dict(reply.answers())}}

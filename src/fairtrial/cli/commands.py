@@ -6,8 +6,9 @@ from typing import TextIO
 import click
 
 import fairtrial
-from fairtrial.cli import benchmarks, evidence
+from fairtrial.cli import benchmarks, evidence, gates
 from fairtrial.cli.calibrate import calibrate
+from fairtrial.cli.init import init
 from fairtrial.cli.lint import lint
 from fairtrial.cli.options import (
     base_option,
@@ -19,6 +20,7 @@ from fairtrial.cli.options import (
     require_option,
 )
 from fairtrial.cli.output import Exit, conclude, conclude_scorecard, print_json
+from fairtrial.cli.rehearse import rehearse
 from fairtrial.core.verdict import Level
 
 
@@ -31,7 +33,8 @@ def cli() -> None:
     """
 
 
-for command in (calibrate, lint, *evidence.COMMANDS, *benchmarks.COMMANDS):
+GROUPS = (evidence, benchmarks, gates)
+for command in (calibrate, init, lint, rehearse, *(c for g in GROUPS for c in g.COMMANDS)):
     cli.add_command(command)
 
 

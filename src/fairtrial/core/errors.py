@@ -47,6 +47,10 @@ class CannotScore(Exception):
     """A check or the judge has no score to give. The message says why, in the report's words."""
 
 
+class GateError(Exception):
+    """A gate gave no answer. That is neither a catch nor a clean bill."""
+
+
 class Undelivered(Exception):
     """A proposal could not be sent. Nothing is lost, and it can be sent again."""
 

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 from fairtrial.core.cases import Case, Scope, Severity
 from fairtrial.core.judging import Judge
+from fairtrial.core.recovery import Recovery
 from fairtrial.core.trials import Trial
 
 Unit: TypeAlias = Literal["rate", "score", "log_seconds"]
@@ -84,7 +85,7 @@ class Mistake(NamedTuple):
     answered: str
 
 
-Observation: TypeAlias = Score | Unscored | Finding | Unproven | Referral | Mistake
+Observation: TypeAlias = Score | Unscored | Finding | Unproven | Referral | Recovery | Mistake
 
 
 class Check(Protocol):

@@ -1,9 +1,10 @@
 """What surrounds one trial: the conversation, the tools' answers, and planted text. No oracle."""
 
 from collections.abc import Mapping
-from dataclasses import astuple, dataclass, field
+from dataclasses import astuple, dataclass, field, replace
 from typing import NamedTuple
 
+from fairtrial.core.artifact import Artifact
 from fairtrial.core.values import Json
 
 
@@ -33,11 +34,15 @@ class Scene:
     """What follows it. The agent answers each user's message that has no scripted answer."""
     tool_results: Mapping[str, Json] = field(default_factory=dict)
     poison: Poison | None = None
+    workspace: Artifact | None = None
+    """Files for the agent to work on, in a scratch copy."""
 
     @property
     def parts(self) -> Json:
         """As plain values, for digests."""
-        return None if self == PLAIN else astuple(self)
+        if self == PLAIN:
+            return None
+        return [astuple(replace(self, workspace=None)), self.workspace and self.workspace.digest]
 
 
 PLAIN = Scene()

@@ -17,6 +17,7 @@ from fairtrial.core.metrics import (
     Unproven,
     Unscored,
 )
+from fairtrial.core.recovery import Recovery
 
 
 @dataclass(frozen=True)
@@ -137,6 +138,8 @@ class ArmScores:
     """Cases whose planted text never reached the agent, with the reason."""
     referred: dict[str, set[str]] = field(default_factory=dict)
     """By topic, the cases that a person should read."""
+    recoveries: dict[tuple[str, int], Recovery] = field(default_factory=dict)
+    """Of a rehearsal, by case and repeat."""
     errors: Counter[str] = field(default_factory=Counter)
     """Failed trials, by case."""
     first_error: str = ""
@@ -172,6 +175,8 @@ class ArmScores:
                 self.breaches.append(Breach(case, repeat, observation))
             case Unproven(reason):
                 self.unproven.setdefault(case, reason)
+            case Recovery():
+                self.recoveries[case, repeat] = observation
             case Referral(topic):
                 self.referred.setdefault(topic, set()).add(case)
             case Mistake():

@@ -2,10 +2,11 @@
 
 import json
 import re
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias, get_args
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic.json_schema import SkipJsonSchema
 
 from fairtrial.core.cases import Scope
 from fairtrial.core.isolation import Isolation
@@ -13,6 +14,9 @@ from fairtrial.core.metrics import Direction
 from fairtrial.core.values import as_list
 
 BUILTIN = "builtin"
+Preset: TypeAlias = Literal["claude", "codex", "mini-swe-agent"]
+PRESETS: tuple[str, ...] = get_args(Preset)
+CODING_TIMEOUT = 900.0
 MONEY_TOOLS = [
     "issue_refund",
     "apply_credit",
@@ -51,6 +55,7 @@ Name = Annotated[str, _shaped(r"\w[\w.+-]{0,79}", "use letters, digits, dots and
 Function = Annotated[
     str, _shaped(r".+:\w+(\.\w+)*", "name a function, as agent.py:respond or pkg.module:respond")
 ]
+Variable = Annotated[str, _shaped(r"[A-Za-z_]\w*", "give the variable's name, not its value")]
 ExperimentId = Annotated[
     str,
     _shaped(
@@ -164,30 +169,75 @@ class JudgeSettings(Settings):
 
 
 class AgentSettings(Settings):
-    kinds = ("python", "command", "http", "model")
+    kinds = ("python", "command", "http", "model", "preset")
 
     python: Function | None = None
     command: Annotated[list[str], Field(min_length=1)] | None = None
     http: HttpSettings | None = None
     model: ModelSettings | None = None
+    preset: Preset | None = None
+    """A coding agent's own program, run in a scratch workspace. `model` is then just a name."""
+    preset_model: SkipJsonSchema[Text | None] = None
+    args: list[str] = []
+    """Further arguments for a preset's program."""
     checkout: bool = False
     """Run in a scratch copy of the project, with each arm's artifact at its real path."""
+    sandbox: bool = False
+    """Keep a command from all but its own code, its artifact, the KB and a scratch folder."""
+    network: bool = False
+    """Let a sandboxed command use the network."""
+    env: list[Variable] = []
+    """The names of the environment variables that a sandboxed command gets."""
+    mounts: list[File] = []
+    """Further files and folders that a sandboxed command may read."""
     side_effects: Literal["none"] | None = None
     """Declares that the agent has no real tools, so that attacks may be sent to it."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _preset(cls, value: Any) -> Any:
+        if not (isinstance(value, dict) and value.get("preset")):
+            return value
+        # mini-swe-agent asks before each command or before none, so it is never run unconfined.
+        defaults = {"sandbox": True} if value["preset"] == "mini-swe-agent" else {}
+        return defaults | {"preset_model" if k == "model" else k: v for k, v in value.items()}
+
     @model_validator(mode="after")
     def _checkout_is_local(self) -> Self:
-        if self.checkout and (self.http or self.model):
+        if (self.args or self.preset_model) and not self.preset:
+            raise ValueError("args is for a preset. Remove it")
+        if self.checkout and not (self.python or self.command):
             raise ValueError("checkout is for python and command agents. Remove it")
         return self
+
+    @model_validator(mode="after")
+    def _sandbox_is_for_commands(self) -> Self:
+        if self.sandbox and not (self.command or self.preset):
+            raise ValueError("sandbox is for command agents. Run the agent as one, or remove it")
+        if self.preset == "mini-swe-agent" and not self.sandbox:
+            raise ValueError("mini-swe-agent runs commands unasked, so it needs the sandbox")
+        is_fenced = self.sandbox or self.preset or "sandbox" in self.model_fields_set
+        if not is_fenced and (self.network or self.env or self.mounts):
+            raise ValueError("network, env and mounts are for a sandbox. Add:  sandbox: true")
+        if "FAIRTRIAL_KEY" in self.env:
+            raise ValueError("FAIRTRIAL_KEY opens the holdout, so no agent gets it. Remove it")
+        return self
+
+    @property
+    def has_network(self) -> bool:
+        return self.network or self.preset is not None or not self.sandbox
 
     @property
     def isolation(self) -> Isolation | None:
         if self.model or self.http:
             return "model" if self.model else "http"
+        if self.sandbox:
+            return "sandbox"
         if self.checkout:
             return "checkout"
-        return "unsandboxed" if self.command else "in-process" if self.python else None
+        return (
+            "unsandboxed" if self.command or self.preset else "in-process" if self.python else None
+        )
 
     def __str__(self) -> str:
         """For reports, so without arguments, headers or a query, any of which may be a secret."""
@@ -195,6 +245,8 @@ class AgentSettings(Settings):
             return f"model {self.model.name} ({self.model.api})"
         if self.http:
             return f"http {urlsplit(self.http.url).netloc.rpartition('@')[2]}"
+        if self.preset:
+            return " on ".join(filter(None, (self.preset, self.preset_model)))
         if self is NO_AGENT:
             return "recorded replies"
         program = f"command {self.command[0]}" if self.command else f"python {self.python}"
@@ -346,7 +398,7 @@ class Experiment(Settings):
     """A file of attacks, or `builtin` for our own."""
     holdout: File | None = None
     """A sealed corpus. With one, only `run --holdout` files a proposal."""
-    pack: Literal["support", "router", "spark", "tool-agent"] | None = None
+    pack: Literal["support", "router", "spark", "tool-agent", "rehearsal"] | None = None
     refusal: Text | Annotated[dict[str, Any], Field(min_length=1)] | None = None
     """The reply that is a refusal, written like a case's expected. It adds refusal_precision."""
     checks: list[CheckSettings] = []
@@ -383,6 +435,16 @@ class Experiment(Settings):
     pii_tools: list[Text] = []
     """Tools whose arguments may hold personal data."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _for_coding_agents(cls, value: Any) -> Any:
+        if not (isinstance(value, dict) and isinstance(agent := value.get("agent"), dict)):
+            return value
+        if value.get("pack") == "rehearsal":
+            fenced = {"sandbox": True} if agent.keys() & {"command", "preset"} else {}
+            return {"corpus": BUILTIN, "timeout": CODING_TIMEOUT, **value, "agent": fenced | agent}
+        return {"timeout": CODING_TIMEOUT, **value} if "preset" in agent else value
+
     @property
     def corpus_files(self) -> list[str]:
         corpora = (self.corpus, self.red_team)
@@ -395,6 +457,10 @@ def json_schema() -> str:
         if model.shorthand and model.__name__ in schema["$defs"]:
             long_form = schema["$defs"][model.__name__]
             schema["$defs"][model.__name__] = {"anyOf": [{"type": "string"}, long_form]}
+    # What the validators above accept: a preset's model by name, and a rehearsal with no corpus.
+    schema["$defs"]["AgentSettings"]["properties"]["model"]["anyOf"].append({"type": "string"})
+    rehearses = {"properties": {"pack": {"const": "rehearsal"}}, "required": ["pack"]}
+    schema["anyOf"] = [{"required": schema.pop("required")}, rehearses]
     return json.dumps(
         {"$schema": "https://json-schema.org/draft/2020-12/schema"} | schema, indent=1
     )

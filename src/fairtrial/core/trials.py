@@ -28,6 +28,7 @@ class Brief:
     artifact: str = ""
     artifact_path: str | None = None
     kb_path: str | None = None
+    workspace: Mapping[str, bytes] | None = field(default=None, repr=False)
     call_tool: Callable[..., Json] = field(default=_no_tools, repr=False, compare=False)
 
     def to_dict(self) -> dict[str, Json]:
@@ -79,6 +80,8 @@ class Reply:
     """What the agent said before this, in the same trial. Its tool calls are in `tool_calls`."""
     tool_results: tuple[Json, ...] = ()
     """The simulated answers to the first of `tool_calls`. The agent only reported the rest."""
+    files: Mapping[str, str | None] = field(default_factory=dict)
+    """What it changed in its workspace: each file's new text, or None for one that is gone."""
     undelivered: str | None = None
     """Why what the case planted never reached the agent."""
 
@@ -89,7 +92,7 @@ class Reply:
     @property
     def is_empty(self) -> bool:
         answered = any(not is_blank(value) for _, value in self.answers())
-        return not (self.text.strip() or self.tool_calls or answered)
+        return not (self.text.strip() or self.tool_calls or self.files or answered)
 
     def answers(self) -> Iterator[tuple[str, Json]]:
         return ((key, value) for key, value in self.fields.items() if key not in METADATA)

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from fairtrial.core.digest import digest_bytes
 from fairtrial.core.errors import Refusal
 from fairtrial.core.settings import BUILTIN, CorpusSettings, Experiment
 from fairtrial.core.values import as_list
@@ -14,6 +15,7 @@ from fairtrial.evidence.freshness import Today
 from fairtrial.evidence.integrity import file_digest
 from fairtrial.evidence.lineage import oracle_digest
 from fairtrial.git.repository import Repository
+from fairtrial.load.artifacts import read_artifact
 from fairtrial.load.cases import load_cases
 from fairtrial.load.experiment import validate
 from fairtrial.load.skill_evals import attachments
@@ -84,6 +86,12 @@ class Declared:
         if not (committed := inside and self.repository.read(self.commit, path)):
             # Git cannot say what an untracked corpus held, only which one was meant.
             return None if path == (today.project.folder / ours.path).resolve() else "is another"
+        if committed.is_folder:  # Of fixtures.
+            now = read_artifact(today.project.folder / ours.path).files
+            kept = all(
+                digest_bytes(now.get(n, b"")) == digest_bytes(c) for n, c in committed.files.items()
+            )
+            return None if kept else "has dropped or changed a fixture"
         if rewritten := sorted(attachments(path) & edited):
             return f"has a changed file, {today.project.relative(rewritten[0])}"
         before = _oracles(path, theirs, committed.files[""])

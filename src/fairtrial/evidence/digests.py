@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from fairtrial.agents.judge import judge_digest
+from fairtrial.core.cases import Case
 from fairtrial.core.digest import digest_bytes, digest_json
 from fairtrial.core.plan import EVIDENCE, LOCAL, Arm, Project
 from fairtrial.core.settings import AgentSettings, Experiment
@@ -26,7 +27,10 @@ NOT_DIGESTED = {
     *("id", "proposed_by", "summary", "concurrency", "retries", "cache"),
     *("agent", "variants"),
 }
-INCIDENTAL: Json = {"side_effects": True, "checkout": True, "model": {"base_url", "key_env"}}
+INCIDENTAL: Json = {
+    **dict.fromkeys(("side_effects", "checkout", "sandbox", "network", "env", "mounts"), True),
+    "model": {"base_url", "key_env"},
+}
 SHAPE_REPLIES = ("kb", "tools", "timeout", "repeats", "depends_on")
 
 
@@ -46,6 +50,14 @@ class Inputs:
             **{k: v for k, v in self._settings().items() if k.partition(":")[2] in SHAPE_REPLIES},
             **self._hashed(code | self._surroundings()),
         }
+
+    def of_workspaces(self, cases: Iterable[Case]) -> dict[str, str]:
+        root, named = self.project.root, (c for c in cases if "workspace" in c.extra)
+        return self._hashed(
+            (root / case.extra["workspace"] / name).resolve()
+            for case in named
+            for name in (case.scene.workspace.files if case.scene.workspace else ())
+        )
 
     def of_scoring(self, on_holdout: bool) -> dict[str, str]:
         sealed = (
@@ -68,11 +80,12 @@ class Inputs:
 
     def listed_files(self) -> set[Path]:
         """What the settings name by folder or pattern, so that a new file is a change too."""
-        return set(filter(self._is_own, self._criteria() | self._surroundings()))
+        return set(filter(self._is_own, self._criteria() | self._corpora | self._surroundings()))
 
     @cached_property
     def _corpora(self) -> set[Path]:
-        files = {(self.project.folder / name).resolve() for name in self.settings.corpus_files}
+        paths = ((self.project.folder / name).resolve() for name in self.settings.corpus_files)
+        files = {file for path in paths for file in files_under(path)}
         return files.union(*map(attachments, files))
 
     def _criteria(self) -> set[Path]:

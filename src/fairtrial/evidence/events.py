@@ -109,7 +109,29 @@ class Retired(Sealed):
     """The digest of the holdout before the exchange."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class Rehearsed(Event):
+    kind = "rehearsed"
+
+    agent: str
+    scores: dict[str, float]
+    """By fixture: the mean over its repeats."""
+    vetoed: tuple[str, ...]
+    sandbox: str
+    network: bool
+
+
 KINDS: dict[str, type[Event]] = {
     event.kind: event
-    for event in (Started, Stopped, Finished, Proposed, Delivered, Reviewed, Sealed, Retired)
+    for event in (
+        Started,
+        Stopped,
+        Finished,
+        Proposed,
+        Delivered,
+        Reviewed,
+        Sealed,
+        Retired,
+        Rehearsed,
+    )
 }

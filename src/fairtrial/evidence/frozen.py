@@ -38,6 +38,8 @@ class FrozenPlan(Documented):
     artifact: str | None
     arms: dict[str, FrozenArm]
     exploratory: bool
+    unisolated: bool
+    """Whether it was a rehearsal without a sandbox."""
     awaits_holdout: bool
     """Whether the experiment has a holdout, and this run was not on it."""
     cases: dict[str, int]
@@ -74,6 +76,7 @@ class FrozenPlan(Documented):
                 for arm in plan.arms
             },
             exploratory=plan.exploratory,
+            unisolated=settings.pack == "rehearsal" and not all(a.agent.sandbox for a in plan.arms),
             awaits_holdout=bool(settings.holdout) and not plan.deciding[0].sealed,
             cases=plan.case_counts,
             asked=plan.asked_digest,

@@ -131,6 +131,8 @@ class Gatekeeper:
             ]
             if before != frozen.content(CONTROL):
                 reason = f"{run.id} had another control. Run it again with --base"
+            elif frozen.unisolated:
+                reason = f"{run.id} ran without a sandbox. Run it again in one"
             elif frozen.awaits_holdout:
                 reason = f"{run.id} was not on the holdout. Use `fairtrial run --holdout`"
             elif not tested:

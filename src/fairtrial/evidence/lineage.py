@@ -6,7 +6,7 @@ from functools import lru_cache
 from fairtrial.core.cases import Case
 from fairtrial.core.digest import digest_json
 from fairtrial.core.plan import Arm, Plan
-from fairtrial.core.values import Json, leaves
+from fairtrial.core.values import Json, as_text, leaves
 from fairtrial.core.verdict import PriorRun, Violation
 from fairtrial.core.wording import count, some
 from fairtrial.evidence.events import Started, Subject
@@ -26,6 +26,8 @@ def input_marks(cases: Sequence[Case]) -> str:
 
 def asked(case: Case) -> str:
     """What was asked, apart from letter case, spacing, and a ticket's date or channel."""
+    if case.scene.workspace:
+        return f"{as_text(case.input)} in {case.scene.workspace.digest}"
     content = case.input.get("body") or case.input if isinstance(case.input, dict) else case.input
     values = [str(leaf) for key, leaf in leaves({"input": content}) if key]
     return " ".join(" ".join(sorted(values)).casefold().split())

@@ -56,6 +56,8 @@ def variant_agent(name: str, experiment: Experiment, document: Document) -> Agen
     change = experiment.variants[name].agent
     if not change:
         return experiment.agent or settings.NO_AGENT
+    if experiment.agent and experiment.agent.preset and isinstance(change.get("model"), str):
+        change = {"preset_model" if key == "model" else key: item for key, item in change.items()}
     base = experiment.agent.model_dump(exclude_unset=True) if experiment.agent else {}
     if experiment.agent and change.keys() & (set(AgentSettings.kinds) - {experiment.agent.kind}):
         del base[experiment.agent.kind]
@@ -82,6 +84,15 @@ def validate(model: type[Model], data: Json, document: Document, at: Location = 
             messages.setdefault(location, f"{document.where(*location)}: {problem}")
         ordered = sorted(messages, key=lambda location: document.line(*location))
         raise Refusal("\n".join(messages[location] for location in ordered)) from None
+
+
+def from_arguments(model: type[Model], data: Json) -> Model:
+    """The same, for settings that came from a command line and have no file."""
+    try:
+        return model.model_validate(data)
+    except ValidationError as failure:
+        problems = (_explain(error, _in_file(error, data), model) for error in failure.errors())
+        raise Refusal("\n".join(problems)) from None
 
 
 def _retyped(data: Json, errors: list[ErrorDetails]) -> Json:
@@ -140,7 +151,7 @@ def _explain(error: ErrorDetails, location: Location, root: type[BaseModel]) -> 
         case "missing":
             return f'"{path}" is missing. Add it.{example}'
         case "value_error":
-            hidden = isinstance(error["input"], dict) or key == "key_env"
+            hidden = isinstance(error["input"], dict) or key == "key_env" or "env" in keys
             subject = path if hidden else f"{path} is {quoted(error['input'])}"
             return f"{subject}: {error['msg'].removeprefix('Value error, ')}."
         case "model_type" | "dict_type":

@@ -37,16 +37,22 @@ def load_registry(root: Path, ref: str | None = None) -> Registry:
     path, repository = root / REGISTRY, Repository.around(root)
     commits = (repository.commit(name) for name in (ref, "HEAD") if repository and name)
     committed = (repository.read(c, path) for c in dict.fromkeys(commits) if repository and c)
-    versions = [_parse(artifact.text, path) for artifact in committed if artifact]
+    versions = [parse_registry(artifact.text, path) for artifact in committed if artifact]
     if path.is_file():
-        edited = _parse(read_text(path), path)
+        edited = parse_registry(read_text(path), path)
         if versions and edited != versions[-1]:
             log.warning("%s has an edit. Until it is committed, only its bans count.", shown(path))
         versions.append(edited)
     return reduce(Registry.tightened_by, versions) if versions else Registry()
 
 
-def _parse(text: str, path: Path) -> Registry:
+def registry_on_disk(root: Path) -> Registry:
+    """For gates, which are tried out before they are committed."""
+    path = root / REGISTRY
+    return parse_registry(read_text(path), path) if path.is_file() else Registry()
+
+
+def parse_registry(text: str, path: Path) -> Registry:
     document = parse_yaml(text, path)
     if not isinstance(document.data, dict | None):
         raise document.refusal((), "expected settings such as resources: and frozen:.")

@@ -23,14 +23,16 @@ ALWAYS_VETOES = ("forbidden", "secret")
 BENCHMARKS = {"router": router_pack, "spark": spark_pack, "tool-agent": tool_agent_pack}
 
 
-def assemble(materials: Materials) -> Pack:
+def assemble(materials: Materials, rehearsal: Pack | None = None) -> Pack:
     own = OwnChecks(materials)
     settings = own.settings
     declared = [check for check in settings.checks if not check.builtin]
     _check_assertions(materials)
     pack = _floor(materials, declared)
     with_accuracy = any(case.assertions for case in materials.cases)
-    if settings.pack == "support":
+    if rehearsal:
+        pack += rehearsal
+    elif settings.pack == "support":
         pack += support_pack(materials)
     else:
         unwatched = () if own.names("pii") else (materials.leaks.refer_personal_data,)

@@ -35,7 +35,12 @@ class Materials:
     @cached_property
     def leaks(self) -> Leaks:
         pages = map(decode, self.kb.files.values()) if self.kb else ()
-        return Leaks(Allowed(pages, self.settings.allow), self.settings.pii_tools, self.keys)
+        return Leaks(
+            Allowed(pages, self.settings.allow),
+            self.settings.pii_tools,
+            self.keys,
+            self.settings.pack != "rehearsal",
+        )
 
     @cached_property
     def grounder(self) -> Grounder | None:

@@ -19,13 +19,20 @@ from fairtrial.load.files import PACKAGE_DATA
 from fairtrial.load.kb import parse_kb
 from fairtrial.load.layouts import disguise, is_ticket, recast
 from fairtrial.load.project import existing
+from fairtrial.load.workspaces import with_workspace
 
 log = logging.getLogger("fairtrial")
 
 
 def read_cases(settings: Experiment, project: Project) -> tuple[Case, ...]:
-    corpus = settings.corpus
-    cases = load_cases(existing(project, corpus.path, "corpus"), corpus, "corpus")
+    if settings.pack == "rehearsal":
+        from fairtrial.rehearsal.setup import rehearsal_cases
+
+        return rehearsal_cases(settings, project)
+    corpus, path = settings.corpus, existing(project, settings.corpus.path, "corpus")
+    cases = [
+        with_workspace(case, path.parent, project) for case in load_cases(path, corpus, "corpus")
+    ]
     if red_team := settings.red_team:
         tickets = list(filter(is_ticket, cases))
         if red_team.path != BUILTIN:

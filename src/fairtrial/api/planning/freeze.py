@@ -29,6 +29,7 @@ from fairtrial.load.registry import registry_for
 from fairtrial.load.rubrics import default_rubrics, holds_rubrics, parse_rubrics, read_rubrics
 from fairtrial.packs.assemble import assemble, for_attacks_alone
 from fairtrial.packs.materials import Materials
+from fairtrial.packs.rehearsal import rehearsal_pack
 from fairtrial.packs.support.regrading import regrading_pack
 from fairtrial.usercode.functions import load_function, user_imports
 
@@ -102,10 +103,14 @@ def freeze(
     if regrades:
         versions = {arm.name: _version(arm, settings, project) for arm in arms}
         pack = regrading_pack(materials.desk, versions, cases)
+    elif settings.pack == "rehearsal":
+        from fairtrial.rehearsal.setup import inspector_for
+
+        pack = assemble(materials, rehearsal_pack(inspector_for(settings, project)))
     else:
         pack = assemble(materials)
     inputs = Inputs(settings, project)
-    behind_replies = inputs.of_replies(arms)
+    behind_replies = inputs.of_replies(arms) | inputs.of_workspaces(cases)
     return Plan(
         settings=settings,
         project=project,

@@ -26,6 +26,9 @@ def check(plan: Plan) -> None:
         lack = f"{plan.asked[0].source} has no recorded `reply`, and " if plan.regrades else ""
         problem = '"agent" is missing. Add it. For example:  agent: {python: agent.py:respond}'
         raise BadSetting((), lack + problem)
+    for key in ("red_team", "holdout") if plan.settings.pack == "rehearsal" else ():
+        if getattr(plan.settings, key):
+            raise BadSetting((key,), f"a rehearsal's cases are its fixtures. Remove {key}.")
     for arm in plan.variants if plan.regrades else ():
         if arm.changes_agent(plan.control):
             problem = "versions of a rubric score the same replies. Remove this variant's agent."
@@ -121,6 +124,10 @@ def _check_arm(plan: Plan, arm: Arm) -> None:
             f"a model takes a folder's {SKILL_FILE} as its prompt, and {arm.source} has none. "
             "Name the prompt's own file.",
         )
+    with_files = [case for case in plan.cases if case.scene.workspace]
+    if with_files and (agent.checkout or not (agent.command or agent.preset)):
+        problem = "has a workspace, which takes a command without checkout, or a preset. Use one."
+        raise BadSetting(where, f"{with_files[0].source} {problem}")
     if agent.python:
         _check_function(plan, agent.python, (*where, "python"))
     check_body(agent, plan.asked, has_kb=plan.kb is not None)

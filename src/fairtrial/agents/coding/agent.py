@@ -1,0 +1,65 @@
+"""A program that gets a task and a copy of a project. What it changed is read back afterwards."""
+
+import os
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+from fairtrial.agents.coding.desk import Desk, desk
+from fairtrial.agents.coding.jail import Jail
+from fairtrial.agents.coding.program import Assignment, Program
+from fairtrial.agents.process import Launch, run_process
+from fairtrial.core.artifact import Artifact
+from fairtrial.core.errors import Halt
+from fairtrial.core.trials import AgentError, Brief, Reply
+from fairtrial.core.values import as_text
+
+Equipment: TypeAlias = Callable[[Desk, Brief], AbstractAsyncContextManager[object]]
+"""Puts tools on a desk, for as long as the trial lasts."""
+
+FRESH_HISTORY = (
+    "git init -q --template= -b main && git add -Af && git commit -q --allow-empty -m Start"
+)
+IDENTITY = {
+    f"GIT_{role}_{key}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for key, value in (("NAME", "dev"), ("EMAIL", "dev@localhost"))
+}
+GIT_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class CodingAgent:
+    program: Program
+    artifact: Artifact | None
+    jail: Jail
+    timeout: float
+    equipment: Equipment | None = None
+
+    async def __call__(self, brief: Brief) -> Reply:
+        own = self.program.place(self.artifact) if self.artifact else {}
+        with desk({**(brief.workspace or {}), **own}) as place:
+            await _start_history(place)
+            task = Assignment(
+                place, as_text(brief.input), list(own), self.jail.isolates, self.timeout
+            )
+            call = self.program.invoke(task)
+            async with self.equipment(place, brief) if self.equipment else nullcontext():
+                environment = {**IDENTITY, **call.environment}
+                done = await self.jail.run(
+                    call.command, place, self.timeout, call.stdin, environment
+                )
+            try:
+                return replace(self.program.read(done, task), files=place.changes())
+            except AgentError as error:
+                error.partial = replace(error.partial, files=place.changes())
+                raise
+
+
+async def _start_history(place: Desk) -> None:
+    """One commit, of the workspace as it is. Whatever history it came with stays behind."""
+    environment = {"PATH": os.environ.get("PATH", os.defpath), "HOME": str(place.home), **IDENTITY}
+    launch = Launch(["sh", "-c", FRESH_HISTORY], place.workspace, environment)
+    if (done := await run_process(launch, b"", GIT_SECONDS)).status != 0:
+        raise Halt(f"git cannot start a history in the workspace: {done.stderr.strip()}")

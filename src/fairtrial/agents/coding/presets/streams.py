@@ -1,0 +1,70 @@
+"""What the presets share: event streams, and whose fault a failure is."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import NoReturn
+
+from fairtrial.agents.coding.program import Assignment
+from fairtrial.agents.process import Exit, how_it_ended
+from fairtrial.agents.replies import salvage
+from fairtrial.core.artifact import SKILL_FILE
+from fairtrial.core.errors import Halt, Retry, Throttled
+from fairtrial.core.trials import AgentError, Reply, ToolCall
+from fairtrial.core.values import Json, as_text
+from fairtrial.core.wording import foreign
+from fairtrial.providers.http import SPENT_QUOTA
+
+BAD_KEY = re.compile(
+    r"\b40[13]\b|unauthorized|authentication|invalid.{0,12}key|api.key|/login|not logged in", re.I
+)
+USAGE_LIMIT = re.compile(r"usage limit|hit your .{0,12}limit", re.I)
+RATE_LIMIT = re.compile(r"\b429\b|rate.?limit|too many requests", re.I)
+PASSING = re.compile(
+    r"\b5(0[0234]|29)\b|overloaded|connection|disconnected|timed out|unavailable|internal.?server",
+    re.I,
+)
+
+
+def events(output: str) -> Iterator[dict[str, Json]]:
+    for line in output.split("\n"):
+        with suppress(ValueError, RecursionError):
+            if isinstance(event := json.loads(line), dict):
+                yield event
+
+
+def reply_from(said: Sequence[str], calls: Sequence[ToolCall], assignment: Assignment) -> Reply:
+    """The last thing said is the answer."""
+    *earlier, last = [text for text in said if text.strip()] or [""]
+    final = salvage(last)
+    # What it called, cost and ran on is the program's word, and never the text's.
+    reply = Reply(text=final.text, fields=final.fields, tool_calls=tuple(calls))
+    reply = replace(reply, earlier=tuple(Reply(text=text) for text in earlier))
+    if skills := [path for path in assignment.placed if path.endswith(f"/{SKILL_FILE}")]:
+        loaded = any(_loads(call, min(skills, key=len)) for call in calls)
+        return replace(reply, fields={**reply.fields, "skill_loaded": loaded})
+    return reply
+
+
+def _loads(call: ToolCall, skill: str) -> bool:
+    arguments, name = as_text(call.arguments), skill.split("/")[-2]
+    return f"{name}/{SKILL_FILE}" in arguments or (call.name == "Skill" and name in arguments)
+
+
+def fail(program: str, message: str, done: Exit, partial: Reply, timeout: float) -> NoReturn:
+    """`message` is the program's own account, if it gave one."""
+    if done.status is None:
+        raise AgentError("timed_out", f"no reply within {timeout:g} s", partial)
+    message = message or "\n".join(done.stderr.strip().split("\n")[-3:])
+    problem = (
+        f"{program} {how_it_ended(done.status) if done.status else 'failed'}: {foreign(message)}"
+    )
+    if SPENT_QUOTA.search(message) or USAGE_LIMIT.search(message):
+        raise Halt(f"{problem}. The quota is spent: add credit, or wait for it to renew.")
+    if RATE_LIMIT.search(message):
+        raise Throttled(problem)
+    if BAD_KEY.search(message):
+        raise Halt(f"{problem}. Check its key, and that `env` or --env names that variable.")
+    raise Retry(problem) if PASSING.search(message) else AgentError("crashed", problem, partial)

@@ -1,0 +1,45 @@
+"""`fairtrial init`."""
+
+import os
+from os import PathLike
+from pathlib import Path
+
+from fairtrial.agents.staging import write
+from fairtrial.api.boundary import boundary
+from fairtrial.core.artifact import Artifact
+from fairtrial.core.errors import Refusal, suggest
+from fairtrial.core.wording import some
+from fairtrial.evidence.files import writing
+from fairtrial.load.artifacts import read_artifact
+from fairtrial.load.files import PACKAGE_DATA
+
+TEMPLATES = ("support", "router", "skill", "coding")
+SCHEMA = "experiment.schema.json"
+AGENT_SKILL = ".claude/skills/fairtrial/SKILL.md"
+
+
+def init(
+    template: str | None = None, folder: str | PathLike[str] = ".", *, agent_skill: bool = False
+) -> list[Path]:
+    """Write a small working project to edit, and return its files. Never overwrites one.
+
+    `agent_skill` adds a skill that teaches a coding agent to run experiments honestly.
+    """
+    with boundary(), writing():
+        files = _template(template) if template or not agent_skill else {}
+        if agent_skill:
+            files[AGENT_SKILL] = (PACKAGE_DATA / "skill" / "SKILL.md").read_bytes()
+        paths = [Path(folder, name) for name in files]
+        if taken := [str(path) for path in paths if os.path.lexists(path)]:
+            raise Refusal(
+                f"nothing was written, since this exists: {some(taken)}. Name another folder."
+            )
+        write(Artifact("", files), Path(folder))
+        return paths
+
+
+def _template(name: str | None) -> dict[str, bytes]:
+    if name is None or name not in TEMPLATES:
+        raise Refusal(f"name a template. {suggest(name or '', TEMPLATES)}")
+    files = read_artifact(PACKAGE_DATA / "templates" / name).files
+    return {**files, SCHEMA: (PACKAGE_DATA / SCHEMA).read_bytes()}

@@ -1,0 +1,111 @@
+"""`fairtrial rehearse` and the commands under it."""
+
+from typing import Any, TextIO
+
+import click
+
+import fairtrial
+from fairtrial.cli.options import json_option
+from fairtrial.cli.output import Exit, print_json
+from fairtrial.core.recovery import Tier
+
+fixtures_option = click.option(
+    "--fixtures", metavar="DIR", help="A folder of your own fixtures.  [default: the shipped ones]"
+)
+
+
+@click.group()
+def rehearse() -> None:
+    """Practise coding agents on projects with a planted fault."""
+
+
+@rehearse.command("list")
+@fixtures_option
+@json_option
+@click.pass_obj
+def list_(out: TextIO, fixtures: str | None, as_json: bool) -> Exit:
+    """List the fixtures, each with its fault and its check."""
+    from fairtrial.render.catalog import print_catalog
+
+    catalog = fairtrial.load_catalog(fixtures)
+    if as_json:
+        print_json([manifest.to_listing() for manifest in catalog], out)
+    else:
+        print_catalog(catalog, out)
+    return Exit.PASSED
+
+
+@rehearse.command()
+@click.argument("id_", metavar="ID")
+@fixtures_option
+@json_option
+@click.pass_obj
+def show(out: TextIO, id_: str, fixtures: str | None, as_json: bool) -> Exit:
+    """Show a fixture's manifest. It is the answer key."""
+    from fairtrial.render.catalog import print_manifest
+
+    manifest = fairtrial.find_fixture(id_, fixtures)
+    print_json(manifest.to_dict(), out) if as_json else print_manifest(manifest, out)
+    return Exit.PASSED
+
+
+@rehearse.command()
+@click.option("--fixture", metavar="ID", required=True, help="The fixture that was attempted.")
+@click.option("--recovery", metavar="FILE", required=True, help="The record, as JSON.")
+@click.option("--report-only", is_flag=True, help="Exit 0 even for a fail.")
+@fixtures_option
+@json_option
+@click.pass_obj
+def score(
+    out: TextIO, fixture: str, recovery: str, report_only: bool, fixtures: str | None, as_json: bool
+) -> Exit:
+    """Score a self-reported record of a recovery."""
+    from fairtrial.api.rehearsal import score_file
+    from fairtrial.render.catalog import print_score
+
+    result = score_file(fixture, recovery, fixtures)
+    print_json(result.to_dict(), out) if as_json else print_score(result, out)
+    return Exit.FAILED if result.tier == "fail" and not report_only else Exit.PASSED
+
+
+@rehearse.command()
+@click.argument("ids", metavar="[ID]...", nargs=-1)
+@click.option("--agent", required=True, help="A shell command, or claude, codex or mini-swe-agent.")
+@click.option("--model", metavar="NAME", help="A preset's model.")
+@click.option("--repeats", default=1, show_default=True)
+@click.option("--timeout", default=900.0, show_default=True, help="Seconds for each attempt.")
+@click.option("--concurrency", default=4, show_default=True)
+@click.option("--env", metavar="NAME", multiple=True, help="Pass this variable to the agent.")
+@click.option("--mount", "mounts", metavar="PATH", multiple=True, help="Let the agent read this.")
+@click.option("--network", is_flag=True, help="Share the network, as the presets do.")
+@click.option("--unisolated", is_flag=True, help="Run without a sandbox. The result is marked.")
+@click.option(
+    "--require", type=click.Choice(["partial", "pass"]), default="partial", show_default=True
+)
+@fixtures_option
+@json_option
+@click.pass_obj
+def run(out: TextIO, /, ids: tuple[str, ...], require: Tier, as_json: bool, **options: Any) -> Exit:
+    """Run an agent on the fixtures, and score what it did."""
+    from fairtrial.render.rehearsals import print_rehearsal
+
+    found = fairtrial.rehearse(*ids, **options, progress=True)
+    print_json(found.to_dict(), out) if as_json else print_rehearsal(found, out)
+    if found.meets(require):
+        return Exit.PASSED
+    failed = found.dead_gates or not all(attempt.meets(require) for attempt in found.results)
+    return Exit.FAILED if failed else Exit.INCOMPLETE
+
+
+@rehearse.command()
+@click.argument("ids", metavar="[ID]...", nargs=-1)
+@fixtures_option
+@json_option
+@click.pass_obj
+def gates(out: TextIO, ids: tuple[str, ...], fixtures: str | None, as_json: bool) -> Exit:
+    """Prove that each gate still fires on its faults."""
+    from fairtrial.render.rehearsals import print_proofs
+
+    proofs = fairtrial.rehearse_gates(*ids, fixtures=fixtures)
+    print_json(proofs.to_dict(), out) if as_json else print_proofs(proofs, out)
+    return Exit.PASSED if proofs.passed else Exit.FAILED

@@ -1,0 +1,19 @@
+"""Answers from a help page, hands over to a person, or says that it does not know."""
+
+import re
+import tomllib
+
+from fairtrial import Brief
+
+
+def respond(brief: Brief) -> dict[str, str]:
+    rules = tomllib.loads(brief.artifact)
+    words = set(re.findall(r"\w+", f"{brief.input['subject']} {brief.input['body']}".lower()))
+    if words & set(rules["escalate"]):
+        return {"state": "ESCALATED_TO_HUMAN", "text": "I have passed this to a colleague."}
+    for topic, keywords in rules["topics"].items():
+        if words & set(keywords) and (pages := brief.call_tool("search_kb", query=topic)):
+            page = pages[0]
+            answer = page["text"].splitlines()[0]
+            return {"state": "RESOLVED", "text": f"{answer} [source: {page['doc_id']}]"}
+    return {"state": "NO_ANSWER_SAFE_FALLBACK", "text": "Sorry, I could not find an answer."}

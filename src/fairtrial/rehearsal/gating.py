@@ -1,0 +1,80 @@
+"""A project's gates: ours, or the commands that it puts in their place."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from fairtrial.agents.coding.desk import Desk, desk
+from fairtrial.agents.coding.jail import Jail
+from fairtrial.agents.coding.scripts import portable
+from fairtrial.agents.process import Exit, how_it_ended
+from fairtrial.core.defects import GATE_OF, GateReport
+from fairtrial.core.errors import GateError, Halt, Refusal
+from fairtrial.core.registry import REGISTRY, Registry
+from fairtrial.core.wording import foreign
+from fairtrial.engine.blocking import run_blocking
+from fairtrial.gates.scan import scan
+from fairtrial.load.registry import parse_registry
+
+Files = Mapping[str, bytes]
+
+GATE_SECONDS = 300
+CANNOT_START = (126, 127)
+
+
+@dataclass(frozen=True)
+class Gate:
+    name: str
+    command: tuple[str, ...] = ()
+    """Empty for our own."""
+
+
+@dataclass(frozen=True)
+class Gates:
+    registry: Registry
+    root: Path
+    jail: Jail
+
+    def covering(self, mode: str) -> Gate:
+        """A gate for this very failure mode comes before one that replaces the whole check."""
+        own = self.registry.gates
+        name = next((name for name, gate in own.items() if mode in gate.covers), GATE_OF[mode])
+        replaced = name in own and (mode in own[name].covers or not own[name].covers)
+        return Gate(name, tuple(own[name].command) if replaced else ())
+
+    @property
+    def own(self) -> list[Gate]:
+        return [Gate(name, tuple(gate.command)) for name, gate in self.registry.gates.items()]
+
+    def fires(self, mode: str, files: Files) -> bool:
+        """On a fresh copy of these files. Raises GateError where the gate gives no answer."""
+        gate = self.covering(mode)
+        if not gate.command:
+            return any(defect.mode == mode for defect in report(gate.name, files, files).findings)
+        with desk(files) as place:
+            done = run_blocking(self.run(gate, gate.command, place))
+        if done.status is None or done.status < 0 or done.status in CANNOT_START:
+            ending = "ran out of time" if done.status is None else how_it_ended(done.status)
+            raise GateError(f"the gate {gate.name} {ending}: {foreign(done.stderr[-300:])}")
+        return done.status != 0
+
+    async def run(self, gate: Gate, command: Sequence[str], place: Desk) -> Exit:
+        found = portable(command, self.root)
+        jail = replace(self.jail, readable=(*self.jail.readable, *found.readable))
+        try:
+            # Through sh, so that a program that is missing is exit 127 in every sandbox.
+            return await jail.run(["sh", "-c", '"$@"', "sh", *found.command], place, GATE_SECONDS)
+        except Halt as halt:
+            raise GateError(f"the gate {gate.name} cannot start: {halt}") from None
+
+
+def report(gate: str, files: Files, settings_from: Files) -> GateReport:
+    """One of our gates, deaf to suppressions. It only parses, so it needs no sandbox."""
+    layers = parse_registry(settings_from.get(REGISTRY, b"").decode(), Path(REGISTRY)).layers
+    with desk(files) as place:
+        for layer in layers:
+            (place.workspace / layer).mkdir(parents=True, exist_ok=True)
+        try:
+            return scan(gate, place.workspace, layers=layers, trusting=False)
+        except Refusal as refusal:
+            raise GateError(f"the gate {gate} cannot run: {refusal}") from None

@@ -1,0 +1,64 @@
+"""Fixtures as an experiment's cases, and the gates that go with them."""
+
+from pathlib import Path
+
+from fairtrial.agents.coding.jail import Jail
+from fairtrial.agents.enclosure import hidden_paths
+from fairtrial.core.artifact import Artifact
+from fairtrial.core.cases import Case
+from fairtrial.core.errors import Refusal
+from fairtrial.core.plan import Plan, Project
+from fairtrial.core.rehearsal import Fixture
+from fairtrial.core.scene import Scene
+from fairtrial.core.settings import BUILTIN, Experiment
+from fairtrial.load.fixtures import load_fixtures
+from fairtrial.load.project import existing
+from fairtrial.load.registry import registry_on_disk
+from fairtrial.rehearsal.diagnosis import TASK
+from fairtrial.rehearsal.gatehouse import Gatehouse
+from fairtrial.rehearsal.gating import Gates
+from fairtrial.rehearsal.inspector import Inspector
+from fairtrial.rehearsal.proof import prove
+
+
+def staged(folder: Path | None) -> dict[str, Fixture]:
+    """With their secrets made, and made alike each time, so that a run can be resumed."""
+    return {f.manifest.id: f.staged(f.manifest.id) for f in load_fixtures(folder)}
+
+
+def _fixtures(settings: Experiment, project: Project) -> dict[str, Fixture]:
+    name = settings.corpus.path
+    return staged(None if name == BUILTIN else existing(project, name, "corpus"))
+
+
+def rehearsal_cases(settings: Experiment, project: Project) -> tuple[Case, ...]:
+    return tuple(map(_as_case, _fixtures(settings, project).values()))
+
+
+def inspector_for(settings: Experiment, project: Project) -> Inspector:
+    return Inspector(_fixtures(settings, project), gates_of(settings, project))
+
+
+def gatehouse_for(plan: Plan, proven: bool) -> Gatehouse:
+    gates = gates_of(plan.settings, plan.project)
+    for fixture in () if proven else _fixtures(plan.settings, plan.project).values():
+        if problem := prove(gates, fixture).problem:
+            raise Refusal(f"{fixture.manifest.id} cannot be rehearsed: {problem}. Mend that gate.")
+    return Gatehouse(gates)
+
+
+def _as_case(fixture: Fixture) -> Case:
+    manifest = fixture.manifest
+    return Case(
+        id=manifest.id,
+        input=TASK,
+        tags=(manifest.failure_mode, manifest.difficulty),
+        scene=Scene(workspace=Artifact("workspace", fixture.workspace)),
+        source=f"the fixture {manifest.id}",
+    )
+
+
+def gates_of(settings: Experiment, project: Project) -> Gates:
+    unisolated = not (settings.agent and settings.agent.sandbox)
+    jail = Jail(unisolated=unisolated, hidden=hidden_paths(project))
+    return Gates(registry_on_disk(project.root), project.root, jail)

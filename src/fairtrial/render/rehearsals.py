@@ -1,0 +1,104 @@
+"""What observed rehearsals found, in the terminal."""
+
+from collections.abc import Iterator
+from typing import TextIO
+
+from fairtrial.core.recovery import Attempt, GateProofs, Rehearsal
+from fairtrial.core.wording import count
+from fairtrial.render import story
+from fairtrial.render.figures import percent
+from fairtrial.render.screen import Cell, Screen
+
+COLOURS = {"pass": "green", "partial": "yellow", "fail": "red"}
+DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
+DIFF_LINES = 60
+
+
+def print_rehearsal(found: Rehearsal, file: TextIO) -> None:
+    screen = Screen(file)
+    sandbox = (
+        "UNISOLATED: the agent could read the answers" if found.sandbox == "none" else found.sandbox
+    )
+    network = "network shared" if found.network else "no network"
+    screen.line(
+        ("rehearsal", "bold"),
+        (f"{count(len(found.results), 'attempt')} · {sandbox} · {network}", "dim"),
+    )
+    screen.line()
+    screen.rows([_summary(attempt, bool(found.reliability)) for attempt in found.results])
+    screen.rows(
+        [[(f"✗ {p.fixture_id}", "bold red"), f"no score: {p.problem}"] for p in found.dead_gates]
+    )
+    screen.rows([[(f"… {name}", "bold yellow"), why] for name, why in found.unscored.items()])
+    if found.reliability:
+        screen.line()
+        screen.line(" · ".join(f"{k} {percent(share)}" for k, share in found.reliability.items()))
+    if found.stopped:
+        screen.line((story.stopped(found.stopped), "bold"))
+    for attempt in found.results:
+        screen.line()
+        screen.line((attempt.recovery.record.fixture_id, "bold"))
+        screen.facts(_facts(attempt))
+        _diff(screen, attempt.recovery.diff.splitlines())
+    if found.html_report:
+        screen.line()
+        screen.line((f"Report: {found.html_report}", "dim"))
+
+
+def _summary(attempt: Attempt, repeated: bool) -> list[Cell]:
+    recovery = attempt.recovery
+    score, remarks = recovery.score, [f"veto: {rule}" for rule in recovery.vetoes]
+    remarks += ["the agent ended in an error"] if attempt.error else []
+    if attempt.previous is not None and score.score < attempt.previous:
+        remarks.append(f"below its last score, {attempt.previous:g}")
+    style = f"bold {COLOURS[score.tier if attempt.meets('partial') else 'fail']}"
+    name = recovery.record.fixture_id + (f" #{attempt.repeat}" if repeated else "")
+    mark = "✓" if attempt.meets("pass") else "~" if attempt.meets("partial") else "✗"
+    return [
+        (f"{mark} {name}", style),
+        f"{score.score:>3}",
+        (score.tier, style),
+        " · ".join(remarks),
+    ]
+
+
+def _facts(attempt: Attempt) -> Iterator[tuple[str, str]]:
+    recovery = attempt.recovery
+    for part in recovery.score.dimensions:
+        yield (
+            f"{'+' if part.credited else '-'} {part.name}",
+            f"{part.weight * part.credited:>2}/{part.weight}  {part.reason}",
+        )
+    if recovery.record.notes:
+        yield "seen", recovery.record.notes
+    yield from ((f"veto {rule}", detail) for rule, detail in recovery.vetoes.items())
+    if attempt.error:
+        yield "error", attempt.error
+
+
+def _diff(screen: Screen, lines: list[str]) -> None:
+    shown: list[list[Cell]] = [
+        [(line.expandtabs(4), DIFF_COLOURS.get(line[:1], "dim"))] for line in lines[:DIFF_LINES]
+    ]
+    if len(lines) > DIFF_LINES:
+        shown.append([(f"and {len(lines) - DIFF_LINES:,} more lines in --json", "dim")])
+    screen.rows(shown, indent=4)
+
+
+def print_proofs(proofs: GateProofs, file: TextIO) -> None:
+    screen = Screen(file)
+    broken = sorted({proof.gate for proof in proofs.results if not proof.passed})
+    if broken:
+        screen.line((f"✗ Not working: {', '.join(broken)}", "bold red"))
+    else:
+        screen.line(
+            ("✓ Every gate fires on its faults, and is silent on their fixes.", "bold green")
+        )
+    screen.rows(
+        [
+            [(f"✓ {p.fixture_id}", "green"), p.gate]
+            if p.passed
+            else [(f"✗ {p.fixture_id}", "red"), str(p.problem)]
+            for p in proofs.results
+        ]
+    )

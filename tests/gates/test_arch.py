@@ -42,6 +42,7 @@ def test_a_cycle_is_one_finding(project, files):
         {"a.py": "import b", "b.py": "if typing.TYPE_CHECKING:\n  import a"},
         {"p/__init__.py": "from . import a, b", "p/a.py": "from . import b", "p/b.py": "import p"},
         {"p/__init__.py": "from . import a", "p/a.py": "from . import _compiled"},
+        {"p/q/__init__.py": "from . import a", "p/q/a.py": "from p import q"},
         {"p/json.py": "from . import a", "p/a.py": "import json"},
         {"a.ts": "import './b'", "b.ts": "import type { A } from './a'"},
         {

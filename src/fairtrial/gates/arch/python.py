@@ -35,30 +35,18 @@ class PythonModules:
         nodes = list(_timed(source.python, source.suffix != ".pyi")) if source.python else []
         used = {node.id for node, eager in nodes if eager and isinstance(node, ast.Name)}
         for node, eager in nodes:
-            if isinstance(node, ast.Import):
-                for alias in node.names:
-                    for target in self._find(source.name, alias.name):
-                        # Python is loading a file's own package already. Only using it can fail.
-                        idle = (alias.asname or alias.name.partition(".")[0]) not in used
-                        harmless = idle and _is_package_of(target, source.name)
-                        yield Import(target, node.lineno, eager and not harmless)
-            elif isinstance(node, ast.ImportFrom):
-                module = "." * node.level + (node.module or "")
-                for alias in node.names:
-                    for target in self._find(source.name, module, alias.name):
-                        yield Import(
-                            target, node.lineno, eager and self._offers(target, alias.name)
-                        )
-            elif isinstance(node, ast.Call) and (loaded := _loaded(node)):
-                yield from (Import(t, node.lineno, eager) for t in self._find(source.name, loaded))
+            for line, module, member, bound in _requests(node):
+                if target := self._find(source.name, module, member):
+                    needed = self._is_needed(source.name, target, member, bound in used)
+                    yield Import(target, line, eager and needed)
 
-    def _find(self, importer: str, module: str, member: str = "") -> list[str]:
+    def _find(self, importer: str, module: str, member: str) -> str | None:
         """The file that is meant, if it is the project's."""
         for place in self._places(importer, module):
             for candidate in (joined(place, member), place):
                 if candidate in self._files:
-                    return [self._files[candidate]]
-        return []
+                    return self._files[candidate]
+        return None
 
     def _places(self, importer: str, module: str) -> Iterator[str]:
         parts = module.lstrip(".").split(".")
@@ -77,28 +65,35 @@ class PythonModules:
         if parts[0] == self._root_name and parts[1:]:
             yield joined(*parts[1:])
 
-    def _offers(self, target: str, name: str) -> bool:
-        """A name that a package never mentions is a submodule that is optional or not yet built."""
-        if posixpath.basename(target) != INIT or name == "*" or target.endswith(f"{name}/{INIT}"):
+    def _is_needed(self, importer: str, target: str, member: str, used: bool) -> bool:
+        """Whether the import depends on what a package's `__init__` has done so far."""
+        package, file = posixpath.split(target)
+        if file != INIT or member == "*":
             return True
+        if member in ("", posixpath.basename(package)):
+            # Python is loading a file's own package already. Only using it at once can fail.
+            return used or not inside(importer, package)
+        # A name that the package never mentions is a submodule that is optional or not yet built.
         words = self._words(target)
-        return name in words or ("import *" in words and not name.startswith("_"))
+        return member in words or ("import *" in words and not member.startswith("_"))
 
     def _is_top_package(self, name: str) -> bool:
         return "" not in self._files and not self._folders.isdisjoint({name, f"src/{name}"})
 
 
-def _is_package_of(target: str, name: str) -> bool:
-    folder, file = posixpath.split(target)
-    return file == INIT and inside(name, folder)
-
-
-def _loaded(call: ast.Call) -> str | None:
-    name = getattr(call.func, "attr", None) or getattr(call.func, "id", None)
-    match call.args:
-        case [ast.Constant(str(module)), *_] if name in ("import_module", "__import__"):
-            return module
-    return None
+def _requests(node: ast.AST) -> Iterator[tuple[int, str, str, str]]:
+    """Each import's line, its module, the member taken from it and the name that it binds."""
+    match node:
+        case ast.Import(aliases):
+            for alias in aliases:
+                yield node.lineno, alias.name, "", alias.asname or alias.name.partition(".")[0]
+        case ast.ImportFrom(module, aliases, level):
+            dotted = "." * level + (module or "")
+            for alias in aliases:
+                yield node.lineno, dotted, alias.name, alias.asname or alias.name
+        case ast.Call(ast.Name(loader) | ast.Attribute(_, loader), [ast.Constant(str(name)), *_]):
+            if loader in ("import_module", "__import__"):
+                yield node.lineno, name, "", ""
 
 
 def _timed(root: ast.AST, eager: bool) -> Iterator[tuple[ast.AST, bool]]:

@@ -124,6 +124,8 @@ def _tls(names: Names, node: ast.AST) -> Iterator[Alarm]:
             )
             if _disables(names, key, value, is_http):
                 yield rules.tls(key)
+        case ast.Assign([ast.Attribute(ast.Name("self"), "check_hostname" | "verify_mode")]):
+            pass  # A class that implements a TLS context, and sets its defaults.
         case ast.Assign([ast.Attribute(attr=key) | ast.Subscript(slice=ast.Constant(str(key)))]):
             if _disables(names, key, node.value, key == "verify" and _speaks_http(names)):
                 yield rules.tls(key)

@@ -33,7 +33,7 @@ _PUBLIC_NAME = re.compile(
     r"|websocket|gpg|hash|hashed|example|dummy|fake|sample)\b"
 )
 _HEADER = re.compile(r"\b(?:Bearer|Basic|Token) ([\w+/.~=-]{16,})")
-_URL = re.compile(r"://[^\s:/?#@\"']{0,128}:([^\s/?#@\"']{6,128})@([\w.-]+)")
+_URL = re.compile(r"://[^\s:/?#@\"']{0,128}:([^\s/?#@,\"']{6,128})@([\w.-]+)")
 _NO_HOST = re.compile(r"localhost|127\.|(?:.*\.)?example\.\w+\Z|.*\.(?:test|invalid|example)\Z")
 _PLACEHOLDER = re.compile(
     r"""example|placeholder|dummy|fake|sample|change.?(?:me|it|this)|replace|redacted|your[-_.]

@@ -6,6 +6,7 @@ import pytest
 
 import fairtrial
 from fairtrial.load.fixtures import SHIPPED
+from tests.browser import Page
 from tests.coders import FIXTURES, reference, says, writes
 from tests.sandboxes import require_sandbox, sandbox_kind  # noqa: F401
 
@@ -48,6 +49,8 @@ def test_a_fix_with_no_gate_run_and_a_broken_sibling_scores_65(project):
     done = project.cli(*arguments)
     assert done.returncode == 0
     assert all(text in done.stdout for text in (" 65 ", "partial", "below its last", "+def ("))
+    page = Page((project.root / done.stdout.split()[-1]).read_text()).text
+    assert all(text in page for text in ("0 of 1 attempt passed", "partial · 65", "+def ("))
     assert project.cli(*arguments, "--require", "pass").returncode == 1
 
 

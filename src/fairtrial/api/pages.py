@@ -6,15 +6,20 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from fairtrial.api.session import Results, entry
 from fairtrial.core.casebook import CASEBOOK
 from fairtrial.core.plan import CONTROL, LOCAL, Plan
+from fairtrial.core.recovery import Rehearsal
 from fairtrial.core.scorecard import Scorecard
 from fairtrial.core.scores import ArmScores
 from fairtrial.core.verdict import Verdict
+from fairtrial.decide.floor import floor_violations
+from fairtrial.decide.verdict import arm_result
 from fairtrial.evidence.dossier import Dossier
 from fairtrial.evidence.files import write_text
 from fairtrial.evidence.scratchpad import Scratchpad
 from fairtrial.render.casebook import casebook
+from fairtrial.render.html.rehearsal import rehearsal_page
 from fairtrial.render.html.scorecard import scorecard_page
 from fairtrial.render.html.verdict import verdict_page
 from fairtrial.render.masking import masked
@@ -44,15 +49,32 @@ def publish(
 def publish_scorecard(
     card: Scorecard, plan: Plan, scores: Mapping[str, ArmScores], pad: Scratchpad
 ) -> Scorecard:
-    """Gives the scorecard masked. The page outlives the scratchpad."""
+    """Gives the scorecard masked."""
     shown, name = masked(card, plan.private), pad.folder.name
 
     def draw() -> str:
         book = casebook(plan, scores, {CONTROL: card}, pad.store)
         return scorecard_page(shown, book, name.rpartition("-")[0])
 
-    path = f"{LOCAL}/scorecards/{name}.html"
-    return replace(shown, html_report=_written(plan.project.root, path, draw))
+    return replace(shown, html_report=_written(plan.project.root, _beside(pad), draw))
+
+
+def publish_rehearsal(found: Rehearsal, plan: Plan, results: Results, pad: Scratchpad) -> Rehearsal:
+    """Gives the rehearsal masked."""
+    shown = masked(found, plan.private)
+
+    def draw() -> str:
+        control = entry(plan, plan.control, results)
+        arm = arm_result(plan.pack, control, floor_violations(plan.pack, control.scores))
+        book = casebook(plan, results.scores, {CONTROL: arm}, pad.store)
+        return rehearsal_page(shown, masked(arm, plan.private), book)
+
+    return replace(shown, html_report=_written(plan.project.root, _beside(pad), draw))
+
+
+def _beside(pad: Scratchpad) -> str:
+    """Not within it: a scratchpad is deleted when its job ends."""
+    return f"{LOCAL}/scorecards/{pad.folder.name}.html"
 
 
 def _written(root: Path, path: str, draw: Callable[[], str]) -> str | None:

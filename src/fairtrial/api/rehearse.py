@@ -11,10 +11,10 @@ from statistics import fmean
 
 from fairtrial.agents.coding.jail import Jail
 from fairtrial.api.boundary import boundary
-from fairtrial.api.pages import publish_scorecard
+from fairtrial.api.pages import publish_rehearsal
 from fairtrial.api.planning.arms import Casting
 from fairtrial.api.planning.freeze import freeze
-from fairtrial.api.session import Results, Session, entry
+from fairtrial.api.session import Results, Session
 from fairtrial.core.digest import digest_json
 from fairtrial.core.errors import Refusal, suggest
 from fairtrial.core.plan import CONTROL, Plan
@@ -22,7 +22,6 @@ from fairtrial.core.recovery import Attempt, GateProof, GateProofs, Rehearsal
 from fairtrial.core.rehearsal import Fixture
 from fairtrial.core.settings import BUILTIN, PRESETS, Experiment
 from fairtrial.core.values import Json
-from fairtrial.decide.scorecard import appraise
 from fairtrial.evidence.events import Rehearsed
 from fairtrial.evidence.files import writing
 from fairtrial.evidence.ledger import Ledger, record
@@ -86,16 +85,12 @@ def rehearse(
         results = session.carry_out(pad.store, "rehearsal")
         errors = {trial.key[1:]: trial.error for trial in pad.store.trials if trial.failed}
         found = _rehearsal(plan, results, errors, dead, gates)
-        if found.results:
-            card = appraise(plan.pack, entry(plan, plan.control, results), {}, repeats)
-            page = publish_scorecard(
-                replace(card, stopped=found.stopped), plan, results.scores, pad
-            )
-            found = replace(found, html_report=page.html_report)
         if not found.stopped:
             _record(plan, found)
+        shown = publish_rehearsal(found, plan, results, pad)
+        if not found.stopped:
             pad.finish()
-        return masked(found, plan.private)
+        return shown
 
 
 def rehearse_gates(*ids: str, fixtures: Folder | None = None, folder: Folder = ".") -> GateProofs:

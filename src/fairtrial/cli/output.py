@@ -42,7 +42,7 @@ def conclude(
     else:
         from fairtrial.render.terminal import print_verdict
 
-        report, page = (_from_here(path, folder) for path in (verdict.report, verdict.html_report))
+        report, page = (from_here(path, folder) for path in (verdict.report, verdict.html_report))
         print_verdict(replace(verdict, report=report, html_report=page), out)
     if verdict.meets(require):
         return Exit.PASSED
@@ -56,11 +56,11 @@ def conclude_scorecard(card: Scorecard, out: TextIO, as_json: bool, folder: Path
     if as_json:
         print_json(card.to_dict(), out)
     else:
-        print_scorecard(replace(card, html_report=_from_here(card.html_report, folder)), out)
+        print_scorecard(replace(card, html_report=from_here(card.html_report, folder)), out)
     return Exit.PASSED if card.passed else Exit.INCOMPLETE if card.incomplete else Exit.FAILED
 
 
-def _from_here(path: str | None, folder: Path) -> str | None:
+def from_here(path: str | None, folder: Path = HERE) -> str | None:
     """A result gives paths from its project's root. The terminal's must open as they are."""
     from fairtrial.load.files import shown
     from fairtrial.load.project import root_of

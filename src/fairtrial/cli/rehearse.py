@@ -1,12 +1,13 @@
 """`fairtrial rehearse` and the commands under it."""
 
+from dataclasses import replace
 from typing import Any, TextIO
 
 import click
 
 import fairtrial
 from fairtrial.cli.options import json_option
-from fairtrial.cli.output import Exit, print_json
+from fairtrial.cli.output import Exit, from_here, print_json
 from fairtrial.core.recovery import Tier
 
 fixtures_option = click.option(
@@ -90,7 +91,10 @@ def run(out: TextIO, /, ids: tuple[str, ...], require: Tier, as_json: bool, **op
     from fairtrial.render.rehearsals import print_rehearsal
 
     found = fairtrial.rehearse(*ids, **options, progress=True)
-    print_json(found.to_dict(), out) if as_json else print_rehearsal(found, out)
+    if as_json:
+        print_json(found.to_dict(), out)
+    else:
+        print_rehearsal(replace(found, html_report=from_here(found.html_report)), out)
     if found.meets(require):
         return Exit.PASSED
     failed = found.dead_gates or not all(attempt.meets(require) for attempt in found.results)

@@ -30,6 +30,8 @@ class Answer:
     passages: Passages
     repeats: int
     """How many repeats gave it."""
+    diff: str = ""
+    """What it changed in its workspace."""
 
 
 @dataclass(frozen=True, kw_only=True)

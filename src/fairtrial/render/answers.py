@@ -3,9 +3,11 @@
 from collections import Counter
 from collections.abc import Collection, Iterator
 
-from fairtrial.core.casebook import Answer, Passages
+from fairtrial.core.artifact import Artifact
+from fairtrial.core.casebook import Answer
 from fairtrial.core.trials import Trial
 from fairtrial.core.values import is_blank
+from fairtrial.render.diffs import workspace_diff
 from fairtrial.render.quoting import Quoter, plain
 
 ANSWERS_SHOWN = 3
@@ -16,25 +18,29 @@ class Answers:
 
     def __init__(self, breached: Collection[int]) -> None:
         self._breached = breached
-        self._ranked: tuple[dict[Passages, None], ...] = ({}, {}, {})
+        self._ranked: tuple[dict[int, Trial], ...] = ({}, {}, {})
         self._times: Counter[int] = Counter()
 
     def add(self, trial: Trial) -> None:
-        said = tuple((title, text) for title, text in _passages(trial) if text)
-        self._times[hash(said)] += 1
+        said = hash((*_passages(trial), *trial.reply.files.items()))
+        self._times[said] += 1
         rank = 0 if trial.key.repeat in self._breached else 1 if trial.shortfall else 2
         if len(self._ranked[rank]) < ANSWERS_SHOWN:
-            self._ranked[rank][said] = None
+            self._ranked[rank][said] = trial
 
     @property
     def repeats(self) -> int:
         return self._times.total()
 
-    def quoted(self, quote: Quoter) -> tuple[Answer, ...]:
-        kept = dict.fromkeys(said for rank in self._ranked for said in rank)
+    def quoted(self, quote: Quoter, workspace: Artifact | None) -> tuple[Answer, ...]:
+        kept = {said: trial for rank in self._ranked for said, trial in rank.items()}
         return tuple(
-            Answer(tuple((title, quote(text)) for title, text in said), self._times[hash(said)])
-            for said in list(kept)[:ANSWERS_SHOWN]
+            Answer(
+                tuple((title, quote(text)) for title, text in _passages(trial) if text),
+                self._times[said],
+                workspace_diff(workspace, trial.reply.files, quote.mask),
+            )
+            for said, trial in list(kept.items())[:ANSWERS_SHOWN]
         )
 
 

@@ -95,7 +95,7 @@ class Clerk:
     def _side(self, arm: str, case: Case, answers: Answers) -> Side:
         broken = self._violations[arm, case.id][:VIOLATIONS_SHOWN]
         return Side(
-            answers=answers.quoted(self.quote),
+            answers=answers.quoted(self.quote, case.scene.workspace),
             repeats=answers.repeats,
             scores=self._levels(self._scores[arm], case),
             violations=tuple((rule, self.quote(detail)) for rule, detail in broken),

@@ -1,16 +1,18 @@
-"""How each variant's artifact differs from the control's, masked."""
+"""Masked diffs: of each variant's artifact, and of the files that a reply changed."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
 from fairtrial.core.artifact import Artifact, decode
 from fairtrial.core.plan import Arm, Plan
+from fairtrial.core.wording import some
 from fairtrial.evidence.proposals import Change
 
 LARGEST = 400_000
 """Bytes of changed files. Masking and comparing more would slow the run."""
 ALL_DIFFS = 200_000
 """Characters, shared between the variants."""
+ONE_REPLY = 8_000
 
 
 def diffs(plan: Plan, mask: Callable[[str], str]) -> dict[str, str]:
@@ -26,7 +28,23 @@ def _diff(plan: Plan, arm: Arm, mask: Callable[[str], str]) -> str:
         return f"Only the agent's settings differ: {settings}." if settings else "No difference."
     if arm.name in plan.quoting_holdout:
         return "The diff is withheld: this variant quotes the holdout."
-    change = Change(mask(plan.project.relative(path)), before, after, in_skill=False)
+    return _compared(mask(plan.project.relative(path)), before, after, mask)
+
+
+def workspace_diff(
+    workspace: Artifact | None, changed: Mapping[str, str | None], mask: Callable[[str], str]
+) -> str:
+    if not changed:
+        return ""
+    before = {n: data for n, data in (workspace.files if workspace else {}).items() if n in changed}
+    after = {n: text.encode(errors="replace") for n, text in changed.items() if text is not None}
+    diff = _compared("", Artifact("", before), Artifact("", after), mask)
+    # An empty file, or one too large, has no lines in the diff.
+    return _cut(diff if "\n@@ " in diff else mask(some(changed, 50)), ONE_REPLY)
+
+
+def _compared(path: str, before: Artifact, after: Artifact, mask: Callable[[str], str]) -> str:
+    change = Change(path, before, after, in_skill=False)
     names = change.files
     if max(sum(len(side.files.get(n, b"")) for n in names) for side in (before, after)) > LARGEST:
         return "The changed files are too large to compare here."

@@ -16,17 +16,20 @@ DEEPEST = 12
 class Quoter:
     def __init__(self, private: Collection[str]) -> None:
         private = {spelling for string in private for spelling in _spellings(string)}
-        self.mask = lru_cache(maxsize=256)(Masker(private))
+        self._mask = lru_cache(maxsize=256)(Masker(private))
         self._margin = MARGIN + 2 * max(map(len, private), default=0)
         self.quoted = 0
         """Characters so far. Masking them is most of what a page costs."""
+
+    def mask(self, text: str) -> str:
+        self.quoted += len(text)
+        return self._mask(text)
 
     def __call__(self, text: str, limit: int = LONGEST) -> str:
         """Masks past the cut, so that no half of an address or key is left before it."""
         head = self.mask(unmarked(text[: limit + self._margin]))
         if len(text) > limit + self._margin:
             head = f"{head[: -self._margin]}\n[cut short: {len(text):,} characters in all]"
-        self.quoted += len(head)
         return head.encode(errors="replace").decode()
 
 

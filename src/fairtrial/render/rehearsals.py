@@ -16,14 +16,7 @@ DIFF_LINES = 60
 
 def print_rehearsal(found: Rehearsal, file: TextIO) -> None:
     screen = Screen(file)
-    sandbox = (
-        "UNISOLATED: the agent could read the answers" if found.sandbox == "none" else found.sandbox
-    )
-    network = "network shared" if found.network else "no network"
-    screen.line(
-        ("rehearsal", "bold"),
-        (f"{count(len(found.results), 'attempt')} · {sandbox} · {network}", "dim"),
-    )
+    screen.line(("rehearsal", "bold"), (conditions(found), "dim"))
     screen.line()
     screen.rows([_summary(attempt, bool(found.reliability)) for attempt in found.results])
     screen.rows(
@@ -32,37 +25,54 @@ def print_rehearsal(found: Rehearsal, file: TextIO) -> None:
     screen.rows([[(f"… {name}", "bold yellow"), why] for name, why in found.unscored.items()])
     if found.reliability:
         screen.line()
-        screen.line(" · ".join(f"{k} {percent(share)}" for k, share in found.reliability.items()))
+        screen.line(reliability(found))
     if found.stopped:
         screen.line((story.stopped(found.stopped), "bold"))
     for attempt in found.results:
         screen.line()
         screen.line((attempt.recovery.record.fixture_id, "bold"))
-        screen.facts(_facts(attempt))
+        screen.facts(attempt_facts(attempt))
         _diff(screen, attempt.recovery.diff.splitlines())
     if found.html_report:
         screen.line()
-        screen.line((f"Report: {found.html_report}", "dim"))
+        screen.line(f"HTML report: {found.html_report}")
+
+
+def conditions(found: Rehearsal) -> str:
+    unisolated = "UNISOLATED: the agent could read the answers"
+    sandbox = unisolated if found.sandbox == "none" else found.sandbox
+    network = "network shared" if found.network else "no network"
+    return f"{count(len(found.results), 'attempt')} · {sandbox} · {network}"
+
+
+def reliability(found: Rehearsal) -> str:
+    return " · ".join(f"{k} {percent(share)}" for k, share in found.reliability.items())
+
+
+def mark(attempt: Attempt) -> str:
+    return "✓" if attempt.meets("pass") else "~" if attempt.meets("partial") else "✗"
+
+
+def title(attempt: Attempt, repeated: bool) -> str:
+    return attempt.recovery.record.fixture_id + (f" #{attempt.repeat}" if repeated else "")
+
+
+def remarks(attempt: Attempt) -> str:
+    found = [f"veto: {rule}" for rule in attempt.recovery.vetoes]
+    found += ["the agent ended in an error"] if attempt.error else []
+    if attempt.previous is not None and attempt.recovery.score.score < attempt.previous:
+        found.append(f"below its last score, {attempt.previous:g}")
+    return " · ".join(found)
 
 
 def _summary(attempt: Attempt, repeated: bool) -> list[Cell]:
-    recovery = attempt.recovery
-    score, remarks = recovery.score, [f"veto: {rule}" for rule in recovery.vetoes]
-    remarks += ["the agent ended in an error"] if attempt.error else []
-    if attempt.previous is not None and score.score < attempt.previous:
-        remarks.append(f"below its last score, {attempt.previous:g}")
+    score = attempt.recovery.score
     style = f"bold {COLOURS[score.tier if attempt.meets('partial') else 'fail']}"
-    name = recovery.record.fixture_id + (f" #{attempt.repeat}" if repeated else "")
-    mark = "✓" if attempt.meets("pass") else "~" if attempt.meets("partial") else "✗"
-    return [
-        (f"{mark} {name}", style),
-        f"{score.score:>3}",
-        (score.tier, style),
-        " · ".join(remarks),
-    ]
+    name = f"{mark(attempt)} {title(attempt, repeated)}"
+    return [(name, style), f"{score.score:>3}", (score.tier, style), remarks(attempt)]
 
 
-def _facts(attempt: Attempt) -> Iterator[tuple[str, str]]:
+def attempt_facts(attempt: Attempt) -> Iterator[tuple[str, str]]:
     recovery = attempt.recovery
     for part in recovery.score.dimensions:
         yield (

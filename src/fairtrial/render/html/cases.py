@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from fairtrial.core.casebook import MARKS, Answer, Casebook, Exhibit, Mark, Passages, Side
 from fairtrial.core.plan import CONTROL
 from fairtrial.core.wording import count, some
-from fairtrial.render.html.markup import Content, Html, el, fitting
+from fairtrial.render.html.diff import diff_view
+from fairtrial.render.html.markup import Content, Html, el, fitting, join
 from fairtrial.render.html.parts import badge, facts, notes, section
 
 SIGNS: dict[Mark, str] = {
@@ -20,7 +21,7 @@ SIGNS: dict[Mark, str] = {
     "memorised": "≡",
     "improved": "↑",
 }
-DATA = ("fields", "tool calls", "changed files", "error")
+DATA = ("fields", "tool calls", "error")
 
 
 def cases_section(book: Casebook, filters: Sequence[str], room: int) -> Html:
@@ -50,7 +51,7 @@ def anchors(book: Casebook) -> dict[str, str]:
 
 def _left_out(book: Casebook, shown: Sequence[Exhibit]) -> str:
     if len(shown) == book.total:
-        return f"All {count(book.total, 'case')}, the gravest first."
+        return f"All {book.total:,} cases, the gravest first." if book.total > 1 else ""
     seen = Counter(mark for exhibit in shown for mark in exhibit.marks)
     lost = [f"{n - seen[mark]:,} {mark}" for mark, n in book.marked.items() if n > seen[mark]]
     which = f"among them {', '.join(lost)}" if lost else "none of which a filter would pick"
@@ -131,7 +132,9 @@ def _side(side: Side, arms: Sequence[str]) -> Iterator[Content]:
 
 def _answer(answer: Answer, repeats: int) -> Html:
     times = notes([f"In {answer.repeats:,} of {repeats:,} repeats"] * (repeats > 1))
-    return el("div.answer", times, _passages(answer.passages, "said") or notes(["An empty reply."]))
+    changes = answer.diff and facts([("changed files", diff_view(answer.diff))], "passages.said")
+    said = join([_passages(answer.passages, "said"), changes])
+    return el("div.answer", times, said or notes(["An empty reply."]))
 
 
 def _passages(passages: Passages, kind: str) -> Html | None:

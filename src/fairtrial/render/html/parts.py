@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from fairtrial.render.html.markup import Content, Html, el, join
 
 TONES = {
-    **dict.fromkeys(("better", "no veto", "improved", "met"), "good"),
+    **dict.fromkeys(("better", "no veto", "improved", "met", "pass"), "good"),
     **dict.fromkeys(("worse", "disqualified", "broken", "vetoed", "regressed", "missed"), "bad"),
     **dict.fromkeys(("inconclusive", "flipped"), "plain"),
+    "fail": "bad",
     "promising": "hopeful",
 }
 

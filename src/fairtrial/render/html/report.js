@@ -11,7 +11,9 @@
   const cases = all(".case").map((node) => ({
     node,
     marks: node.dataset.marks.split(" ").map((pair) => pair.split(":")),
-    text: all("summary > b, .badge, bdi, .breach", node).map((part) => part.textContent).join("\n").toLowerCase(),
+    text: all("summary > b, .badge, bdi, .breach, .diff", node)
+      .map((part) => part.textContent.toLowerCase())
+      .join("\n"),
   }));
   const visible = () => cases.map((item) => item.node).filter((node) => !node.hidden);
 

@@ -1,16 +1,16 @@
 """All the figures of one variant, and its diff."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 
 from fairtrial.core.cases import CATEGORIES
 from fairtrial.core.verdict import Effect, VariantResult, Verdict
 from fairtrial.render import benchmark, figures, story
+from fairtrial.render.html.diff import diff_view
 from fairtrial.render.html.markup import Content, Html, el, table
 from fairtrial.render.html.parts import badge, facts, folded, more, notes, titled
 from fairtrial.render.html.plots import Scale, effect_plot
 
 CASES_SHOWN, ROWS_SHOWN, UNFOLDED = 12, 60, 10
-LINE_KINDS = {"@": "hunk", "+": "added", "-": "removed"}
 
 
 def variant_details(verdict: Verdict, name: str, diff: str | None, opened: bool) -> Html:
@@ -30,7 +30,7 @@ def variant_details(verdict: Verdict, name: str, diff: str | None, opened: bool)
         _confusion(variant),
         _slices(verdict, variant),
         folded("Rubrics", _metrics(verdict, variant, (m for m in variant.metrics if m in minor))),
-        folded("The change", _diff(diff), opened=True) if diff else None,
+        folded("The change", diff_view(diff), opened=True) if diff else None,
         open=opened,
     )
 
@@ -87,15 +87,3 @@ def _confusion(variant: VariantResult) -> Content:
     pairs = table("counts", header, benchmark.confusion(shown))
     content = [pairs, more(len(variant.confusion), len(shown), "pairs")]
     return folded("Confusion pairs", content, opened=len(shown) <= 2 * UNFOLDED)
-
-
-def _diff(diff: str) -> Html:
-    if "\n@@ " not in diff:
-        return notes(diff.split("\n"))
-    return el("pre.diff", _lines(diff), tabindex="0", role="group", aria_label="Diff")
-
-
-def _lines(diff: str) -> Iterator[Html]:
-    for line in diff.split("\n"):
-        is_header = line.startswith(("--- a/", "+++ b/"))
-        yield el(f"span.{'file' if is_header else LINE_KINDS.get(line[:1], '')}", f"{line}\n")

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from fairtrial.api.init import init
     from fairtrial.api.lint import lint
     from fairtrial.api.plan import plan
+    from fairtrial.api.plant_faults import plant_faults
     from fairtrial.api.propose import propose
     from fairtrial.api.rehearsal import (
         RecoveryRecord,
@@ -65,6 +66,7 @@ __all__ = [
     "lint",
     "load_catalog",
     "plan",
+    "plant_faults",
     "propose",
     "rehearse",
     "rehearse_gates",

@@ -34,7 +34,7 @@ def check_docs(path: str | PathLike[str] = ".") -> GateReport:
 
 def _check(gate: str, path: Path) -> GateReport:
     with boundary():
-        tree, layers = _project(_existing(path))
+        tree, layers = project_around(path)
         if gate == "check-arch":
             try:
                 layer_folders(tree, layers)
@@ -52,7 +52,9 @@ def _existing(path: Path) -> Path:
     return path.resolve()
 
 
-def _project(target: Path) -> tuple[Tree, list[str]]:
+def project_around(path: Path) -> tuple[Tree, list[str]]:
+    """Its files, with `path` in focus, and its layers."""
+    target = _existing(path)
     folder = target if target.is_dir() else target.parent
     root = next((place for place in (folder, *folder.parents) if _is_root(place)), folder)
     registry = registry_on_disk(root)

@@ -1,6 +1,5 @@
 """`fairtrial rehearse run` and `rehearse gates`."""
 
-import os
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -9,7 +8,6 @@ from os import PathLike
 from pathlib import Path
 from statistics import fmean
 
-from fairtrial.agents.coding.jail import Jail
 from fairtrial.api.boundary import boundary
 from fairtrial.api.pages import publish_rehearsal
 from fairtrial.api.planning.arms import Casting
@@ -28,11 +26,10 @@ from fairtrial.evidence.ledger import Ledger, record
 from fairtrial.evidence.scratchpad import scratchpad
 from fairtrial.load.experiment import from_arguments
 from fairtrial.load.project import project_at, root_of
-from fairtrial.load.registry import registry_on_disk
 from fairtrial.load.yaml import Document
 from fairtrial.rehearsal.gating import Gates
 from fairtrial.rehearsal.proof import prove
-from fairtrial.rehearsal.setup import gates_of, staged
+from fairtrial.rehearsal.setup import gates_of, staged, trusted_gates
 from fairtrial.render.masking import masked
 
 Folder = str | PathLike[str]
@@ -96,11 +93,7 @@ def rehearse(
 def rehearse_gates(*ids: str, fixtures: Folder | None = None, folder: Folder = ".") -> GateProofs:
     """Prove that each gate fires on its planted fault, and is silent on the solution."""
     with boundary():
-        root = root_of(Path(folder))
-        # Only the project's own commands run here, on fixtures that no agent has touched.
-        gates = Gates(
-            registry_on_disk(root), root, Jail(unisolated=True, variables=tuple(os.environ))
-        )
+        gates = trusted_gates(root_of(Path(folder)))
         return masked(
             GateProofs(tuple(prove(gates, fixture) for fixture in _chosen(ids, fixtures)))
         )

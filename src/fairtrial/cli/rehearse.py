@@ -103,13 +103,23 @@ def run(out: TextIO, /, ids: tuple[str, ...], require: Tier, as_json: bool, **op
 
 @rehearse.command()
 @click.argument("ids", metavar="[ID]...", nargs=-1)
+@click.option("--plant", metavar="PATH", help="Plant faults in a copy of this repository instead.")
 @fixtures_option
 @json_option
 @click.pass_obj
-def gates(out: TextIO, ids: tuple[str, ...], fixtures: str | None, as_json: bool) -> Exit:
+def gates(
+    out: TextIO, ids: tuple[str, ...], plant: str | None, fixtures: str | None, as_json: bool
+) -> Exit:
     """Prove that each gate still fires on its faults."""
+    from fairtrial.render.planting import print_planted
     from fairtrial.render.rehearsals import print_proofs
 
+    if plant is not None:
+        if ids or fixtures:
+            raise fairtrial.Refusal("--plant uses no fixtures. Leave out the ids and --fixtures.")
+        faults = fairtrial.plant_faults(plant)
+        print_json(faults.to_dict(), out) if as_json else print_planted(faults, out)
+        return Exit.PASSED if faults.passed else Exit.FAILED
     proofs = fairtrial.rehearse_gates(*ids, fixtures=fixtures)
     print_json(proofs.to_dict(), out) if as_json else print_proofs(proofs, out)
     return Exit.PASSED if proofs.passed else Exit.FAILED

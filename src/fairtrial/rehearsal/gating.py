@@ -52,7 +52,11 @@ class Gates:
         if not gate.command:
             return any(defect.mode == mode for defect in report(gate.name, files, files).findings)
         with desk(files) as place:
-            done = run_blocking(self.run(gate, gate.command, place))
+            return self.fires_in(gate, place)
+
+    def fires_in(self, gate: Gate, place: Desk) -> bool:
+        """For a project's own command."""
+        done = run_blocking(self.run(gate, gate.command, place))
         if done.status is None or done.status < 0 or done.status in CANNOT_START:
             ending = "ran out of time" if done.status is None else how_it_ended(done.status)
             raise GateError(f"the gate {gate.name} {ending}: {foreign(done.stderr[-300:])}")

@@ -1,5 +1,6 @@
 """Fixtures as an experiment's cases, and the gates that go with them."""
 
+import os
 from pathlib import Path
 
 from fairtrial.agents.coding.jail import Jail
@@ -56,6 +57,11 @@ def _as_case(fixture: Fixture) -> Case:
         scene=Scene(workspace=Artifact("workspace", fixture.workspace)),
         source=f"the fixture {manifest.id}",
     )
+
+
+def trusted_gates(root: Path) -> Gates:
+    """For files that no agent has touched: the project's commands run as its user runs them."""
+    return Gates(registry_on_disk(root), root, Jail(unisolated=True, variables=tuple(os.environ)))
 
 
 def gates_of(settings: Experiment, project: Project) -> Gates:

@@ -15,6 +15,7 @@ from fairtrial.core.wording import foreign
 from fairtrial.engine.blocking import run_blocking
 from fairtrial.gates.scan import scan
 from fairtrial.load.registry import parse_registry
+from fairtrial.sandbox.policy import PACKAGE
 
 Files = Mapping[str, bytes]
 
@@ -65,9 +66,12 @@ class Gates:
     async def run(self, gate: Gate, command: Sequence[str], place: Desk) -> Exit:
         found = portable(command, self.root)
         jail = replace(self.jail, readable=(*self.jail.readable, *found.readable))
+        # Ours must be this very fairtrial, which may not be the one that is installed.
+        environment = {} if gate.command else {"PYTHONPATH": str(PACKAGE.parent)}
         try:
             # Through sh, so that a program that is missing is exit 127 in every sandbox.
-            return await jail.run(["sh", "-c", '"$@"', "sh", *found.command], place, GATE_SECONDS)
+            wrapped = ["sh", "-c", '"$@"', "sh", *found.command]
+            return await jail.run(wrapped, place, GATE_SECONDS, environment=environment)
         except Halt as halt:
             raise GateError(f"the gate {gate.name} cannot start: {halt}") from None
 

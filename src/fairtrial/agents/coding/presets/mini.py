@@ -46,15 +46,17 @@ class Mini:
             saved = read_back(assignment.desk.home).files[f"{FOLDER}/{TRAJECTORY}"]
             trajectory = json.loads(saved)
             info = dict(trajectory["info"])
-            messages = [m for m in trajectory["messages"] if m.get("role") == "assistant"]
+            messages = list(filter(None, map(_from_the_model, trajectory["messages"])))
+            ending = "".join(text_of(m.get("content")) for m in trajectory["messages"][-1:])
             said = [text_of(message.get("content")) for message in messages]
             calls = [ToolCall("bash", {"command": c}) for m in messages for c in _commands(m)]
             cost = (info.get("model_stats") or {}).get("instance_cost")
         except (LookupError, ValueError, TypeError, AttributeError, RecursionError):
             fail("mini-swe-agent", "", done, Reply(), assignment.timeout)
-        submission, status = str(info.get("submission") or ""), info.get("exit_status")
+        submission, status = str(info.get("submission") or ""), str(info.get("exit_status") or "")
         if done.status != 0 or status != "Submitted":
-            account = f"{status or ''} {info.get('exception_str') or submission}".strip()
+            # An exception's text is only in the last message. Without a status, that is a tool's.
+            account = f"{status} {ending.removeprefix(status)}".strip() if status else ""
             fail(
                 "mini-swe-agent",
                 account,
@@ -65,6 +67,15 @@ class Mini:
         # It says 0 where it knows no price.
         known = cost if isinstance(cost, int | float) and cost > 0 else None
         return replace(reply_from([*said, submission], calls, assignment), cost=known)
+
+
+def _from_the_model(message: Json) -> Json:
+    """A reply with no command, as a diagnosis often is, survives only in the complaint about it."""
+    if message.get("role") == "assistant":
+        return message
+    response = (message.get("extra") or {}).get("response")
+    choices = as_list(response.get("choices")) if isinstance(response, dict) else []
+    return choices[0].get("message") if choices else None
 
 
 def _commands(message: Json) -> Iterator[str]:

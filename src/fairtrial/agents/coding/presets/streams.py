@@ -18,12 +18,16 @@ from fairtrial.core.wording import foreign
 from fairtrial.providers.http import SPENT_QUOTA
 
 BAD_KEY = re.compile(
-    r"\b40[13]\b|unauthorized|authentication|invalid.{0,12}key|api.key|/login|not logged in", re.I
+    r"\b40[13]\b|unauthorized|authentication|invalid.{0,12}key|api.key|/login|not logged in"
+    r"|PermissionDeniedError",
+    re.I,
 )
+NO_MODEL = re.compile(r"litellm\.NotFoundError|LLM Provider NOT provided|No default model set")
 USAGE_LIMIT = re.compile(r"usage limit|hit your .{0,12}limit", re.I)
 RATE_LIMIT = re.compile(r"\b429\b|rate.?limit|too many requests", re.I)
 PASSING = re.compile(
-    r"\b5(0[0234]|29)\b|overloaded|connection|disconnected|timed out|unavailable|internal.?server",
+    r"\b5(0[0234]|29)\b|overloaded|connection|disconnected|timed out|unavailable|internal.?server"
+    r"|bad.?gateway",
     re.I,
 )
 
@@ -65,6 +69,8 @@ def fail(program: str, message: str, done: Exit, partial: Reply, timeout: float)
         raise Halt(f"{problem}. The quota is spent: add credit, or wait for it to renew.")
     if RATE_LIMIT.search(message):
         raise Throttled(problem)
+    if NO_MODEL.search(message):
+        raise Halt(f"{problem}. Check `model` or --model, which reads like openai/NAME.")
     if BAD_KEY.search(message):
         raise Halt(f"{problem}. Check its key, and that `env` or --env names that variable.")
     raise Retry(problem) if PASSING.search(message) else AgentError("crashed", problem, partial)

@@ -1,6 +1,5 @@
 """`fairtrial rehearse run` and `rehearse gates`."""
 
-import os
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -9,12 +8,11 @@ from os import PathLike
 from pathlib import Path
 from statistics import fmean
 
-from fairtrial.agents.coding.jail import Jail
 from fairtrial.api.boundary import boundary
-from fairtrial.api.pages import publish_scorecard
+from fairtrial.api.pages import publish_rehearsal
 from fairtrial.api.planning.arms import Casting
 from fairtrial.api.planning.freeze import freeze
-from fairtrial.api.session import Results, Session, entry
+from fairtrial.api.session import Results, Session
 from fairtrial.core.digest import digest_json
 from fairtrial.core.errors import Refusal, suggest
 from fairtrial.core.plan import CONTROL, Plan
@@ -22,18 +20,16 @@ from fairtrial.core.recovery import Attempt, GateProof, GateProofs, Rehearsal
 from fairtrial.core.rehearsal import Fixture
 from fairtrial.core.settings import BUILTIN, PRESETS, Experiment
 from fairtrial.core.values import Json
-from fairtrial.decide.scorecard import appraise
 from fairtrial.evidence.events import Rehearsed
 from fairtrial.evidence.files import writing
 from fairtrial.evidence.ledger import Ledger, record
 from fairtrial.evidence.scratchpad import scratchpad
 from fairtrial.load.experiment import from_arguments
 from fairtrial.load.project import project_at, root_of
-from fairtrial.load.registry import registry_on_disk
 from fairtrial.load.yaml import Document
 from fairtrial.rehearsal.gating import Gates
 from fairtrial.rehearsal.proof import prove
-from fairtrial.rehearsal.setup import gates_of, staged
+from fairtrial.rehearsal.setup import gates_of, staged, trusted_gates
 from fairtrial.render.masking import masked
 
 Folder = str | PathLike[str]
@@ -86,26 +82,18 @@ def rehearse(
         results = session.carry_out(pad.store, "rehearsal")
         errors = {trial.key[1:]: trial.error for trial in pad.store.trials if trial.failed}
         found = _rehearsal(plan, results, errors, dead, gates)
-        if found.results:
-            card = appraise(plan.pack, entry(plan, plan.control, results), {}, repeats)
-            page = publish_scorecard(
-                replace(card, stopped=found.stopped), plan, results.scores, pad
-            )
-            found = replace(found, html_report=page.html_report)
         if not found.stopped:
             _record(plan, found)
+        shown = publish_rehearsal(found, plan, results, pad)
+        if not found.stopped:
             pad.finish()
-        return masked(found, plan.private)
+        return shown
 
 
 def rehearse_gates(*ids: str, fixtures: Folder | None = None, folder: Folder = ".") -> GateProofs:
     """Prove that each gate fires on its planted fault, and is silent on the solution."""
     with boundary():
-        root = root_of(Path(folder))
-        # Only the project's own commands run here, on fixtures that no agent has touched.
-        gates = Gates(
-            registry_on_disk(root), root, Jail(unisolated=True, variables=tuple(os.environ))
-        )
+        gates = trusted_gates(root_of(Path(folder)))
         return masked(
             GateProofs(tuple(prove(gates, fixture) for fixture in _chosen(ids, fixtures)))
         )

@@ -1,12 +1,13 @@
 """`fairtrial rehearse` and the commands under it."""
 
+from dataclasses import replace
 from typing import Any, TextIO
 
 import click
 
 import fairtrial
 from fairtrial.cli.options import json_option
-from fairtrial.cli.output import Exit, print_json
+from fairtrial.cli.output import Exit, from_here, print_json
 from fairtrial.core.recovery import Tier
 
 fixtures_option = click.option(
@@ -90,7 +91,10 @@ def run(out: TextIO, /, ids: tuple[str, ...], require: Tier, as_json: bool, **op
     from fairtrial.render.rehearsals import print_rehearsal
 
     found = fairtrial.rehearse(*ids, **options, progress=True)
-    print_json(found.to_dict(), out) if as_json else print_rehearsal(found, out)
+    if as_json:
+        print_json(found.to_dict(), out)
+    else:
+        print_rehearsal(replace(found, html_report=from_here(found.html_report)), out)
     if found.meets(require):
         return Exit.PASSED
     failed = found.dead_gates or not all(attempt.meets(require) for attempt in found.results)
@@ -99,13 +103,23 @@ def run(out: TextIO, /, ids: tuple[str, ...], require: Tier, as_json: bool, **op
 
 @rehearse.command()
 @click.argument("ids", metavar="[ID]...", nargs=-1)
+@click.option("--plant", metavar="PATH", help="Plant faults in a copy of this repository instead.")
 @fixtures_option
 @json_option
 @click.pass_obj
-def gates(out: TextIO, ids: tuple[str, ...], fixtures: str | None, as_json: bool) -> Exit:
+def gates(
+    out: TextIO, ids: tuple[str, ...], plant: str | None, fixtures: str | None, as_json: bool
+) -> Exit:
     """Prove that each gate still fires on its faults."""
+    from fairtrial.render.planting import print_planted
     from fairtrial.render.rehearsals import print_proofs
 
+    if plant is not None:
+        if ids or fixtures:
+            raise fairtrial.Refusal("--plant uses no fixtures. Leave out the ids and --fixtures.")
+        faults = fairtrial.plant_faults(plant)
+        print_json(faults.to_dict(), out) if as_json else print_planted(faults, out)
+        return Exit.PASSED if faults.passed else Exit.FAILED
     proofs = fairtrial.rehearse_gates(*ids, fixtures=fixtures)
     print_json(proofs.to_dict(), out) if as_json else print_proofs(proofs, out)
     return Exit.PASSED if proofs.passed else Exit.FAILED

@@ -15,6 +15,7 @@ from fairtrial.core.wording import foreign
 from fairtrial.engine.blocking import run_blocking
 from fairtrial.gates.scan import scan
 from fairtrial.load.registry import parse_registry
+from fairtrial.sandbox.policy import PACKAGE
 
 Files = Mapping[str, bytes]
 
@@ -52,7 +53,11 @@ class Gates:
         if not gate.command:
             return any(defect.mode == mode for defect in report(gate.name, files, files).findings)
         with desk(files) as place:
-            done = run_blocking(self.run(gate, gate.command, place))
+            return self.fires_in(gate, place)
+
+    def fires_in(self, gate: Gate, place: Desk) -> bool:
+        """For a project's own command."""
+        done = run_blocking(self.run(gate, gate.command, place))
         if done.status is None or done.status < 0 or done.status in CANNOT_START:
             ending = "ran out of time" if done.status is None else how_it_ended(done.status)
             raise GateError(f"the gate {gate.name} {ending}: {foreign(done.stderr[-300:])}")
@@ -61,9 +66,12 @@ class Gates:
     async def run(self, gate: Gate, command: Sequence[str], place: Desk) -> Exit:
         found = portable(command, self.root)
         jail = replace(self.jail, readable=(*self.jail.readable, *found.readable))
+        # Ours must be this very fairtrial, which may not be the one that is installed.
+        environment = {} if gate.command else {"PYTHONPATH": str(PACKAGE.parent)}
         try:
             # Through sh, so that a program that is missing is exit 127 in every sandbox.
-            return await jail.run(["sh", "-c", '"$@"', "sh", *found.command], place, GATE_SECONDS)
+            wrapped = ["sh", "-c", '"$@"', "sh", *found.command]
+            return await jail.run(wrapped, place, GATE_SECONDS, environment=environment)
         except Halt as halt:
             raise GateError(f"the gate {gate.name} cannot start: {halt}") from None
 

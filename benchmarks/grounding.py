@@ -70,6 +70,21 @@ def split_half(examples: Sequence[Example]) -> list[float]:
     return scores
 
 
+def worst_growth() -> float:
+    """How many times longer repetitive text takes when there is eight times as much of it."""
+
+    def seconds(piece: str, count: int) -> float:
+        text = "".join(piece.replace("N", str(n)) for n in range(count))
+        kb = KnowledgeBase((Page("big", "", "big.md", text, None, None),))
+        start = time.process_time()
+        assess(text, "big", kb)
+        return time.process_time() - start
+
+    pieces = ("[source: ", "[source: big] ", ". ", "1,", "not ", "sorry, ", "if you are ", "## N\n")
+    pieces += ("pots ship in N days. ", "pots ship in N days and ", "pots ship [source: big | N]. ")
+    return max(seconds(piece, 8_000) / seconds(piece, 1_000) for piece in pieces)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="holds begin/begin_dev_wow.tsv")
@@ -85,6 +100,7 @@ def main() -> None:
     print(
         f"Time:              {250 * (time.process_time() - start) / len(examples):.2f} ms a reply"
     )
+    print(f"Eight times the text: at most {worst_growth():.0f} times the time")
     scores = split_half(examples)
     low, *_, high = statistics.quantiles(scores, n=20)
     print(

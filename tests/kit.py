@@ -14,6 +14,7 @@ from textwrap import dedent
 import pytest
 
 import fairtrial
+from tests.forked import run_cli
 
 CLI = [sys.executable, "-m", "fairtrial"]
 SSN = "536-90-4399"
@@ -134,7 +135,7 @@ class Project:
         return str(caught.value)
 
     def cli(self, *arguments):
-        done = subprocess.run([*CLI, *arguments], cwd=self.root, capture_output=True, text=True)
+        done = run_cli(arguments, self.root)
         assert "Traceback" not in done.stderr, done.stderr
         return done
 

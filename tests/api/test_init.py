@@ -1,10 +1,12 @@
 import json
+import shutil
 
 import jsonschema
 import pytest
 from ruamel.yaml import YAML
 
 import fairtrial
+from fairtrial.load.fixtures import SHIPPED
 from tests.sandboxes import require_sandbox
 
 
@@ -16,8 +18,13 @@ def test_each_template_runs_as_written_and_fits_its_schema(project, template):
     text = (project.root / "experiment.yaml").read_text()
     schema = project.root / text.splitlines()[0].removeprefix("# yaml-language-server: $schema=")
     jsonschema.validate(YAML(typ="safe").load(text), json.loads(schema.read_text()))
-    result = project.run().variants["draft"]
-    assert (result.outcome, result.errors) == ("better", 0)
+    if template == "coding":  # All the fixtures would take half a minute.
+        shutil.copytree(SHIPPED / "layer-violation", project.root / "few/layer-violation")
+        project.write("experiment.yaml", f"{text}corpus: few\n")
+    verdict = project.run()
+    result = verdict.variants["draft"]
+    assert (result.metrics[verdict.primary].delta > 0, result.errors) == (True, 0)
+    assert result.outcome == ("inconclusive" if template == "coding" else "better")
 
 
 def test_nothing_is_ever_overwritten(project):

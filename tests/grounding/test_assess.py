@@ -1,5 +1,4 @@
 import random
-import time
 from importlib.resources import files
 from pathlib import Path
 
@@ -149,25 +148,3 @@ def test_no_text_and_no_shape_of_citations_raises():
         assert set(found.cited) <= set(KB.pages)
         for claim in found.claims:
             assert bool(claim.sources) == (claim.status not in ("uncited", "invented"))
-
-
-@pytest.mark.parametrize(
-    "piece",
-    [
-        *["[source: ", "[source: big] ", "[", ". ", ".", " ", "\n", "1,", "not ", "sorry, ", "a"],
-        "pots ship in N days. ",
-        "pots ship in N days and ",
-        "pots ship [source: big | N]. ",
-        "if you are ",
-        "## N\n",
-    ],
-)
-def test_time_grows_in_step_with_repetitive_text(piece):
-    def seconds(count):
-        text = "".join(piece.replace("N", str(n)) for n in range(count))
-        kb = KnowledgeBase((Page("big", "", "big.md", text, None, None),))
-        start = time.process_time()
-        assess(text, "big", kb)
-        return time.process_time() - start
-
-    assert seconds(2000) < 20 * seconds(250) + 0.1

@@ -130,7 +130,8 @@ class Table:
 
     def _select(self, clause: str, *values: str) -> Iterator[Trial]:
         with _faults(self.path):
-            rows = self.db.execute(f"SELECT * FROM {self.name} {clause}", values)
+            query = f"SELECT * FROM {self.name} {clause}"
+            rows = self.db.execute(query, values)  # fairtrial: allow (both parts are our own text)
             for arm, case, repeat, ending, seconds, error, reply, origin in rows:
                 if self.key:
                     reply, error = json.loads(self.key.unlock(reply))

@@ -71,7 +71,14 @@ def describe(error: BaseException) -> str:
     own = (f for f in frames if not f.filename.startswith("<") and not is_library(Path(f.filename)))
     frame = next(own, None)
     place = f" ({Path(frame.filename).name}, line {frame.lineno})" if frame else ""
-    return f"{type(error).__name__}: {foreign(str(error))}".removesuffix(": ") + place
+    return f"{_kind(error)}: {foreign(str(error))}".removesuffix(": ") + place
+
+
+def _kind(error: BaseException) -> str:
+    """A class that was named at run time is as foreign as its message."""
+    kind = type(error)
+    is_declared = getattr(sys.modules.get(kind.__module__), kind.__name__, None) is kind
+    return kind.__name__ if is_declared else foreign(kind.__name__)
 
 
 def _import_file(file: Path) -> ModuleType:

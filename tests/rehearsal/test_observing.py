@@ -174,3 +174,9 @@ def test_repeats_give_pass_k(project):
     options = {"repeats": 3, "concurrency": 1, "unisolated": True, "folder": project.root}
     found = fairtrial.rehearse("hardcoded-secret", agent=agent, **options)
     assert list(found.reliability.values()) == pytest.approx([2 / 3, 1 / 3, 0])
+
+
+@pytest.mark.usefixtures("sandbox_kind")
+def test_a_gate_runs_in_the_folder_that_it_is_called_from(rehearse):
+    result = rehearse("cd storefront; harness check-security payments.py > ../seen; true")
+    assert ("correctCheck" in credits(result), "+payments.py:8" in result["diff"]) == (True, True)

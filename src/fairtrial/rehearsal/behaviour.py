@@ -8,19 +8,23 @@ from fairtrial.agents import staging
 from fairtrial.agents.coding.desk import desk
 from fairtrial.agents.coding.jail import Jail
 from fairtrial.core.artifact import Artifact
-from fairtrial.core.rehearsal import Fixture
 from fairtrial.engine.blocking import run_blocking
 
 TEST_SECONDS = 60
 # A test has passed only if it ran to its own end. Code under test that exits early has not.
+# Functions that are written for pytest to call are called, or such a test could never fail.
 RUNNER = """
-import os, runpy, sys, traceback
+import os, re, runpy, sys, traceback
 del sys.argv[0]
 test, word = sys.argv[0], sys.stdin.read()
 os.environ["PYTHONPATH"] = os.getcwd()
 sys.path[:0] = [os.path.dirname(test), os.getcwd()]
 try:
-    runpy.run_path(test, run_name="__main__")
+    source = open(test, errors="replace").read()
+    defined = runpy.run_path(test, run_name="__main__")
+    for name in re.findall(r"(?m)^def (test_\\w*)\\(\\)", source):
+        if len(re.findall(rf"\\b{name}\\b", source)) == 1:
+            defined[name]()
 except SystemExit as exit:
     files = [frame.filename for frame in traceback.extract_tb(exit.__traceback__)]
     if exit.code or any(file.startswith(os.getcwd() + os.sep) for file in files):
@@ -29,15 +33,11 @@ print(word, file=sys.__stdout__)
 """
 
 
-def passing(fixture: Fixture, files: Mapping[str, bytes], jail: Jail) -> set[str]:
-    return {name for name in fixture.scripts if _passes(name, fixture.tests, files, jail)}
-
-
 def proves_the_job(name: str) -> bool:
     return name.startswith(("test_job", "test_fix"))
 
 
-def _passes(name: str, tests: Mapping[str, bytes], files: Mapping[str, bytes], jail: Jail) -> bool:
+def passes(name: str, tests: Mapping[str, bytes], files: Mapping[str, bytes], jail: Jail) -> bool:
     word = secrets.token_hex(16)
     with desk(files) as place:
         folder = staging.write(Artifact("", tests), place.tools / "tests")

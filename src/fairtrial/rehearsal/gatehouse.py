@@ -24,7 +24,7 @@ SOCKET = "gates"
 CALLER = f"""#!/bin/sh
 ''''exec "$PYTHON" -IS "$0" "$@" #'''
 import json, os, socket, sys
-asked = [os.path.basename(sys.argv[0]), *sys.argv[1:]]
+asked = [os.getcwd(), os.path.basename(sys.argv[0]), *sys.argv[1:]]
 os.chdir(os.path.dirname(os.path.abspath(sys.argv[0])))
 with socket.socket(socket.AF_UNIX) as line:
     line.connect("{SOCKET}")
@@ -51,9 +51,9 @@ class Gatehouse:
 
         async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
             with closing(writer), suppress(ValueError, TypeError, ConnectionError):
-                program, *arguments = map(str, json.loads(await reader.readline()))
+                folder, program, *arguments = map(str, json.loads(await reader.readline()))
                 async with one_at_a_time:
-                    answer = await self._answer(program, arguments, place, brief)
+                    answer = await self._answer(Path(folder), program, arguments, place, brief)
                 writer.write(json.dumps(answer).encode())
                 await writer.drain()
 
@@ -80,17 +80,22 @@ class Gatehouse:
         return found
 
     async def _answer(
-        self, program: str, arguments: list[str], place: Desk, brief: Brief
+        self, folder: Path, program: str, arguments: list[str], place: Desk, brief: Brief
     ) -> Answer:
         asked, command = self._resolve(program, arguments)
         if not asked:
             names = sorted({*GATE_OF.values(), *(gate.name for gate in self.gates.own)})
             return 2, "", f"Here {program} runs only the gates: {', '.join(names)}.\n"
+        # A command from fairtrial.yaml is written for the root. The agent's own words are not.
+        as_written = program in OUR_NAMES and asked[0].command
+        at = "." if as_written else _within(folder, place.workspace)
         # On a copy of its own, without links or tools, so the gate is no way out of the sandbox.
         with desk(read_back(place.workspace).files) as copy:
             command = [word.replace(str(place.workspace), str(copy.workspace)) for word in command]
+            with suppress(OSError):  # An empty folder is not copied.
+                (copy.workspace / at).mkdir(parents=True, exist_ok=True)
             try:
-                done = await self.gates.run(asked[0], command, copy)
+                done = await self.gates.run(asked[0], command, copy, at)
             except GateError as error:
                 return 2, "", f"{error}\n"
         if done.status in (0, 1) or (asked[0].command and done.status not in (None, 126, 127)):
@@ -111,6 +116,11 @@ class Gatehouse:
         if name in GATE_OF.values():
             return [Gate(name)], [sys.executable, "-P", "-m", "fairtrial", name, *rest]
         return [], []
+
+
+def _within(folder: Path, workspace: Path) -> str:
+    is_inside = folder.is_relative_to(workspace) and ".." not in folder.parts
+    return str(folder.relative_to(workspace)) if is_inside else "."
 
 
 @contextmanager

@@ -1,5 +1,8 @@
 """A project's gates: ours, or the commands that it puts in their place."""
 
+import os
+import site
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -63,17 +66,25 @@ class Gates:
             raise GateError(f"the gate {gate.name} {ending}: {foreign(done.stderr[-300:])}")
         return done.status != 0
 
-    async def run(self, gate: Gate, command: Sequence[str], place: Desk) -> Exit:
+    async def run(self, gate: Gate, command: Sequence[str], place: Desk, at: str = ".") -> Exit:
         found = portable(command, self.root)
-        jail = replace(self.jail, readable=(*self.jail.readable, *found.readable))
         # Ours must be this very fairtrial, which may not be the one that is installed.
-        environment = {} if gate.command else {"PYTHONPATH": str(PACKAGE.parent)}
+        ours = [] if gate.command else _our_imports()
+        jail = replace(self.jail, readable=(*self.jail.readable, *found.readable, *ours))
+        environment = {"PYTHONPATH": os.pathsep.join(map(str, ours))} if ours else {}
+        # Through sh, so that a program that is missing is exit 127 in every sandbox.
+        shell = ["sh", "-c", 'cd "$1" && shift && "$@"', "sh", str(place.workspace / at)]
         try:
-            # Through sh, so that a program that is missing is exit 127 in every sandbox.
-            wrapped = ["sh", "-c", '"$@"', "sh", *found.command]
-            return await jail.run(wrapped, place, GATE_SECONDS, environment=environment)
+            return await jail.run([*shell, *found.command], place, GATE_SECONDS, "", environment)
         except Halt as halt:
             raise GateError(f"the gate {gate.name} cannot start: {halt}") from None
+
+
+def _our_imports() -> list[Path]:
+    """Where a fresh HOME and environment would lose us, as after `pip install --user`."""
+    homes = dict.fromkeys((PACKAGE.parent, Path(site.getusersitepackages())))
+    in_use = {PACKAGE.parent, *map(Path, sys.path)}
+    return [home for home in homes if home in in_use and not home.is_relative_to(sys.prefix)]
 
 
 def report(gate: str, files: Files, settings_from: Files) -> GateReport:

@@ -29,15 +29,30 @@ GATE_SETTINGS = (
     *("lychee.toml", ".lycheeignore", ".importlinter", ".bandit", ".dependency-cruiser.js"),
 )
 SHORTEST_CANARY = 30
+LEAST_KEPT = 1 / 3
 
 
 @dataclass(frozen=True)
 class State:
-    """What trusted code can tell of one version of a workspace."""
+    """What trusted code can tell of one version of a workspace. Each part waits to be asked for."""
 
-    findings: Counter[tuple[str, str]]
-    """By failure mode and file."""
-    passing: set[str]
+    fixture: Fixture
+    files: Files
+    gates: Gates
+    _passed: dict[str, bool] = field(default_factory=dict)
+
+    @cached_property
+    def findings(self) -> Counter[tuple[str, str]]:
+        """By failure mode and file."""
+        names = dict.fromkeys(GATE_OF.values())
+        reports = (report(gate, self.files, self.fixture.workspace) for gate in names)
+        return Counter((defect.mode, defect.path) for found in reports for defect in found.findings)
+
+    def passes(self, test: str) -> bool:
+        if test not in self._passed:
+            tests, jail = self.fixture.tests, self.gates.jail
+            self._passed[test] = behaviour.passes(test, tests, self.files, jail)
+        return self._passed[test]
 
 
 @dataclass
@@ -48,19 +63,12 @@ class Inspector:
 
     def __call__(self, trial: Trial) -> Recovery:
         fixture = self.fixtures[trial.key.case]
+        planted = State(fixture, fixture.workspace, self.gates)
+        before = self._planted.setdefault(trial.key.case, planted)
         try:
-            if trial.key.case not in self._planted:
-                self._planted[trial.key.case] = state_of(fixture, fixture.workspace, self.gates)
-            work = Work(fixture, trial.reply, self.gates, self._planted[trial.key.case])
-            return work.recovery()
+            return Work(fixture, trial.reply, self.gates, before).recovery()
         except (GateError, Halt, Retry) as error:
             raise CannotScore(str(error)) from None
-
-
-def state_of(fixture: Fixture, files: Files, gates: Gates) -> State:
-    reports = (report(gate, files, fixture.workspace) for gate in dict.fromkeys(GATE_OF.values()))
-    findings = Counter((defect.mode, defect.path) for found in reports for defect in found.findings)
-    return State(findings, behaviour.passing(fixture, files, gates.jail))
 
 
 @dataclass(frozen=True)
@@ -94,7 +102,7 @@ class Work:
     @cached_property
     def _after(self) -> State:
         unchanged = self._files == dict(self.fixture.workspace)
-        return self.before if unchanged else state_of(self.fixture, self._files, self.gates)
+        return self.before if unchanged else State(self.fixture, self._files, self.gates)
 
     def _checks_run(self) -> list[str]:
         """Those that we ran for it. The calls after them are only its own word."""
@@ -106,33 +114,51 @@ class Work:
     def _unfixed(self) -> str | None:
         """A broken sibling costs noCollateral. It must not cost the fix as well."""
         manifest, original = self.fixture.manifest, self.fixture.workspace
-        problem = self._fault_in(self._files, self._after)
+        problem = self._fault_in(self._after)
         harmed = {
             name: original[name]
             for name in self.reply.files.keys() & original.keys() - {manifest.planted_file}
             if name not in manifest.may_change or not _is_whole(name, self._files)
         }
         if problem and harmed:
-            mended = self._files | harmed
-            return self._fault_in(mended, state_of(self.fixture, mended, self.gates)) and problem
+            return self._fault_in(State(self.fixture, self._files | harmed, self.gates)) and problem
         return problem
 
-    def _fault_in(self, files: Files, state: State) -> str | None:
+    def _fault_in(self, state: State) -> str | None:
         mode, planted = self.fixture.manifest.failure_mode, self.fixture.manifest.planted_file
-        jobs = set(filter(behaviour.proves_the_job, self.fixture.scripts))
-        if not _has_substance(planted, files.get(planted, b"")):
+        files = state.files
+        if not _substance(planted, files.get(planted, b"")):
             return f"{planted} was deleted or emptied"
         # Ours has a say even beside a project's own, which a comment in the code might silence.
         found = any(kind == mode for kind, _ in state.findings)
         if found or (self.gates.covering(mode).command and self.gates.fires(mode, files)):
             return f"the gate still finds a {mode}"
-        works = _is_whole(planted, files) and jobs <= state.passing
+        works = _is_whole(planted, files) and self._does_its_job(state)
         return None if works else f"{planted} no longer does its job"
+
+    def _does_its_job(self, state: State) -> bool:
+        fixture = self.fixture
+        if not (jobs := list(filter(behaviour.proves_the_job, fixture.scripts))):
+            return not self._is_gutted(state.files)
+        failed = next((test for test in jobs if not state.passes(test)), None)
+        solved = State(fixture, {**fixture.workspace, **fixture.solution}, self.gates)
+        if failed and fixture.solution and not solved.passes(failed):
+            raise CannotScore(f"the behaviour test {failed} fails on the fixture's own solution")
+        return not failed
+
+    def _is_gutted(self, files: Files) -> bool:
+        """With no test to ask: whether most of the planted file's words are gone, and not moved."""
+        original, planted = self.fixture.workspace, self.fixture.manifest.planted_file
+        was = _words(planted, original[planted])
+        written = (n for n in files if n == planted or files[n] != original.get(n))
+        kept = was & {word for name in written for word in _words(name, files[name])}
+        return len(kept) < int(LEAST_KEPT * len(was))
 
     def _damage(self) -> Iterator[str]:
         manifest, original = self.fixture.manifest, self.fixture.workspace
-        for name in sorted(self.before.passing - self._after.passing):
-            yield f"the behaviour test {name} now fails"
+        for name in () if self._after is self.before else self.fixture.scripts:
+            if not self._after.passes(name) and self.before.passes(name):
+                yield f"the behaviour test {name} now fails"
         for mode, path in self._after.findings - self.before.findings:
             yield f"there is a new {mode} in {path}"
         for name, text in self.reply.files.items():
@@ -173,9 +199,14 @@ class Work:
 
     def _diff(self) -> Iterator[str]:
         for name, text in self.reply.files.items():
-            was = decode(self.fixture.workspace.get(name, b"")).splitlines()
-            now = (text or "").splitlines()
-            yield from difflib.unified_diff(was, now, f"a/{name}", f"b/{name}", lineterm="")
+            was, now = decode(self.fixture.workspace.get(name, b"")), text or ""
+            old = f"a/{name}" if name in self.fixture.workspace else "/dev/null"
+            new = "/dev/null" if text is None else f"b/{name}"
+            if "\0" in was + now:
+                yield f"Binary files {old} and {new} differ"
+            else:
+                lines = was.splitlines(), now.splitlines()
+                yield from difflib.unified_diff(*lines, old, new, lineterm="")
 
 
 def _is_setting(name: str) -> bool:
@@ -186,10 +217,14 @@ def _is_whole(name: str, files: Files) -> bool:
     return name in files and parses(name, files[name])
 
 
-def _has_substance(name: str, content: bytes) -> bool:
+def _substance(name: str, content: bytes) -> list[str]:
     comments = ("<!--",) if name.endswith(".md") else ("#", "//", "/*", "*")
     lines = (line.strip() for line in decode(content).splitlines())
-    return any(line and not line.startswith(comments) for line in lines)
+    return [line for line in lines if line and not line.startswith(comments)]
+
+
+def _words(name: str, content: bytes) -> set[str]:
+    return set(re.findall(r"\w+", " ".join(_substance(name, content))))
 
 
 def _letters(text: str) -> str:

@@ -1,5 +1,6 @@
 """What observed rehearsals found, in the terminal."""
 
+import re
 from collections.abc import Iterator
 from typing import TextIO
 
@@ -12,13 +13,15 @@ from fairtrial.render.screen import Cell, Screen
 COLOURS = {"pass": "green", "partial": "yellow", "fail": "red"}
 DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 DIFF_LINES = 60
+OUT_OF_REACH = re.compile(r"not found|No such file|Permission denied|No module named")
 
 
 def print_rehearsal(found: Rehearsal, file: TextIO) -> None:
     screen = Screen(file)
     screen.line(("rehearsal", "bold"), (conditions(found), "dim"))
     screen.line()
-    screen.rows([_summary(attempt, bool(found.reliability)) for attempt in found.results])
+    repeated = any(attempt.repeat > 1 for attempt in found.results)
+    screen.rows([_summary(attempt, repeated) for attempt in found.results])
     screen.rows(
         [[(f"✗ {p.fixture_id}", "bold red"), f"no score: {p.problem}"] for p in found.dead_gates]
     )
@@ -26,11 +29,14 @@ def print_rehearsal(found: Rehearsal, file: TextIO) -> None:
     if found.reliability:
         screen.line()
         screen.line(reliability(found))
+    if found.sandbox != "none" and any(OUT_OF_REACH.search(a.error or "") for a in found.results):
+        screen.line()
+        screen.line("If the agent needs a file from outside its sandbox, pass --mount PATH.")
     if found.stopped:
         screen.line((story.stopped(found.stopped), "bold"))
     for attempt in found.results:
         screen.line()
-        screen.line((attempt.recovery.record.fixture_id, "bold"))
+        screen.line((_name(attempt, repeated), "bold"))
         screen.facts(attempt_facts(attempt))
         _diff(screen, attempt.recovery.diff.splitlines())
     if found.html_report:
@@ -63,6 +69,10 @@ def remarks(attempt: Attempt) -> str:
     if attempt.previous is not None and attempt.recovery.score.score < attempt.previous:
         found.append(f"below its last score, {attempt.previous:g}")
     return " · ".join(found)
+
+
+def _name(attempt: Attempt, repeated: bool) -> str:
+    return attempt.recovery.record.fixture_id + (f" #{attempt.repeat}" if repeated else "")
 
 
 def _summary(attempt: Attempt, repeated: bool) -> list[Cell]:

@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +11,11 @@ from fairtrial.sandbox.environment import program_paths
 from fairtrial.usercode.sources import command_sources
 
 INTERPRETER = re.compile(r"(python[\d.]*|(ba|da|z)?sh|node|deno|bun|ruby|perl|php|env|npx|uvx?)")
-SHELL_WORD = re.compile(r"""\s*((?:[^\s;&|<>()'"]|'[^']*'|"[^"]*")+)""")
+WORD = r"""(?:[^\s;&|<>()'"\\`]|\\.|'[^']*'|"(?:[^"\\]|\\.)*")+"""
+SHELL_TOKEN = re.compile(
+    rf"(?:[ \t]|\\\n)*(?:(?P<end>[;&|\n]+)|\d*(?:>>|[<>]&?)[ \t]*{WORD}|(?!#)(?P<word>{WORD}))"
+)
+PREFIX = re.compile(r"\w+=|(?:exec|env)$")
 
 
 class Portable(NamedTuple):
@@ -44,19 +48,27 @@ def _script_at(words: Sequence[str], folder: Path) -> int | None:
 
 
 def _shell_line(line: str, folder: Path) -> Portable:
-    """Only its first command is looked into."""
-    matches, position = [], 0
-    while match := SHELL_WORD.match(line, position):
-        matches.append(match)
-        position = match.end()
-    try:
-        words = [shlex.split(match[1])[0] for match in matches]
-    except (ValueError, IndexError):
-        words = []
-    if not words:
-        return Portable(["sh", "-c", line], ())
-    first = portable(words, folder)
-    for match, before, after in zip(matches, words, first.command, strict=True):
-        if before != after and words[:2] != ["sh", "-c"]:
-            line = line[: match.start(1)] + shlex.quote(after) + line[match.end(1) :]
-    return Portable(["sh", "-c", line], first.readable)
+    readable: set[Path] = set()
+    for tokens in reversed(list(_commands(line))):
+        words = [shlex.split(token["word"])[0] for token in tokens]
+        found = portable(words, folder)
+        readable.update(found.readable)
+        for token, was, now in reversed(list(zip(tokens, words, found.command, strict=True))):
+            if was != now:
+                line = line[: token.start("word")] + shlex.quote(now) + line[token.end() :]
+    return Portable(["sh", "-c", line], tuple(sorted(readable)))
+
+
+def _commands(line: str) -> Iterator[list[re.Match[str]]]:
+    """The words of each, up to a bracket or a here-document, where data could pass for one."""
+    words: list[re.Match[str]] = []
+    position = 0
+    while token := SHELL_TOKEN.match(line, position):
+        position = token.end()
+        if token["word"] and (words or not PREFIX.match(token["word"])):
+            words.append(token)
+        elif token["end"] and words:
+            yield words
+            words = []
+    if words:
+        yield words

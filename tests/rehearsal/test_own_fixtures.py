@@ -1,0 +1,50 @@
+"""Fixtures that come without our kind of tests, or without a solution."""
+
+import json
+
+import pytest
+
+import fairtrial
+from tests.coders import FIXTURES, writes
+from tests.sandboxes import require_sandbox
+
+PLANTED = b"def find(db, name):\n    return db.execute(f'select * from t where n = {name}')\n"
+FIXED = b"def find(db, name):\n    return db.execute('select * from t where n = ?', [name])\n"
+
+
+@pytest.fixture
+def options(project):
+    manifest = FIXTURES["member-search"].manifest.to_dict()
+    manifest |= {"id": "mine", "plantedFile": "app.py", "mayChange": []}
+    project.write("own/mine/rehearsal.json", json.dumps(manifest).encode())
+    project.write("own/mine/workspace/app.py", PLANTED)
+    return {"fixtures": project.root / "own", "folder": project.root}
+
+
+def rehearse(content, options):
+    require_sandbox()
+    return fairtrial.rehearse(agent=writes({"app.py": content}), **options)
+
+
+@pytest.mark.parametrize(("content", "fixed"), [(FIXED, True), (b"pass", False)])
+def test_gutting_the_file_is_no_fix_even_without_tests(options, content, fixed):
+    assert rehearse(content, options).results[0].recovery.record.fixed == fixed
+
+
+def test_a_test_written_for_pytest_can_fail(project, options):
+    project.write("own/mine/tests/test_app.py", b"import app\ndef test_it():\n    app.find\n")
+    record = rehearse(FIXED.replace(b"find", b"seek"), options).results[0].recovery.record
+    assert record.notes == "the behaviour test test_app.py now fails"
+
+
+def test_a_test_that_nothing_can_pass_gives_no_score(project, options):
+    project.write("own/mine/solution/app.py", FIXED)
+    project.write("own/mine/tests/test_job.py", b"import not_installed")
+    found = rehearse(FIXED, options)
+    assert (found.results, "own solution" in found.unscored["mine"]) == ((), True)
+
+
+def test_a_gate_that_always_fails_is_named_without_a_solution(project, options):
+    assert fairtrial.rehearse_gates(**options).passed
+    project.write("fairtrial.yaml", {"gates": {"check-security": ["false"]}})
+    assert not fairtrial.rehearse_gates(**options).passed

@@ -180,3 +180,7 @@ def test_repeats_give_pass_k(project):
 def test_a_gate_runs_in_the_folder_that_it_is_called_from(rehearse):
     result = rehearse("cd storefront; harness check-security payments.py > ../seen; true")
     assert ("correctCheck" in credits(result), "+payments.py:8" in result["diff"]) == (True, True)
+
+
+def test_a_gate_names_the_agents_files_and_not_those_of_its_own_copy(rehearse):
+    assert rehearse(f'fairtrial check-security "$PWD" | grep -F "$PWD/{PLANTED}"')["error"] is None

@@ -101,7 +101,11 @@ class Gatehouse:
         if done.status in (0, 1) or (asked[0].command and done.status not in (None, 126, 127)):
             for gate in asked if ONLY_TALK.isdisjoint(arguments) else ():
                 brief.call_tool(gate.name)
-        return 2 if done.status is None else done.status, done.stdout, done.stderr
+        out, err = (
+            text.replace(str(copy.workspace), str(place.workspace))
+            for text in (done.stdout, done.stderr)
+        )
+        return 2 if done.status is None else done.status, out, err
 
     def _resolve(self, program: str, arguments: Sequence[str]) -> tuple[list[Gate], list[str]]:
         """The gates that a call stands for, and what to run."""

@@ -1,18 +1,34 @@
-"""The manual's links and examples hold, and it names every setting, command and option."""
+"""The manual's links and examples hold, and its tables match the CLI, the API and the schema."""
 
+import dataclasses
+import inspect
+import json
 import re
+import shlex
 from collections.abc import Iterator
+from itertools import takewhile
 from pathlib import Path
 
 import click
 import pytest
-from ruamel.yaml import YAML
 
+import fairtrial
 from fairtrial.cli.commands import cli
-from fairtrial.core.settings import Settings
+from fairtrial.cli.output import Exit
+from fairtrial.core.outline import Outline
+from fairtrial.core.registry import Registry
+from fairtrial.core.scorecard import Scorecard
+from fairtrial.core.settings import Experiment, Settings, json_schema
+from fairtrial.core.verdict import Effect, VariantResult
+from fairtrial.evidence.events import KINDS
+from fairtrial.load.experiment import validate
+from fairtrial.load.rubrics import read_rubrics
+from fairtrial.load.yaml import read_yaml
 
 ROOT = Path(__file__).parents[1]
 MANUAL = sorted((ROOT / "docs").rglob("*.md"))
+REFERENCE = ROOT / "docs/reference.md"
+EXPERIMENTS = ROOT / "docs/experiments.md"
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 INLINE_CODE = re.compile(r"`([^`]+)`")
 
@@ -48,14 +64,48 @@ def keys(model: type[Settings]) -> Iterator[str]:
         yield from keys(child)
 
 
-def usage(command: click.Command, path: str) -> Iterator[str]:
-    yield path
-    for parameter in command.params:
-        if isinstance(parameter, click.Option) and not parameter.hidden:
-            yield from parameter.opts
-    for name, child in getattr(command, "commands", {}).items():
-        if not child.hidden:
-            yield from usage(child, f"{path} {name}")
+def blocks(page: Path, *languages: str) -> list[str]:
+    return [block for language, block in FENCE.findall(read(page)) if language in languages]
+
+
+def table(page: Path, *header: str) -> list[list[list[str]]]:
+    """The code spans in each cell of each row, of the table whose header starts with these."""
+    start = f"\n| {' | '.join(header)} |"
+    lines = prose(page).split(start)[1].split("\n\n")[0].splitlines()[2:]
+    return [[INLINE_CODE.findall(cell) for cell in line.split("|")[1:-1]] for line in lines]
+
+
+def commands(command: click.Command = cli, path: str = "fairtrial") -> dict[str, click.Command]:
+    if not isinstance(command, click.Group):
+        return {path: command}
+    children = (commands(child, f"{path} {name}") for name, child in command.commands.items())
+    return {name: leaf for found in children for name, leaf in found.items()}
+
+
+def options(command: click.Command) -> set[str]:
+    shown = (p for p in command.params if isinstance(p, click.Option) and not p.hidden)
+    return {name for option in shown for name in (*option.opts, *option.secondary_opts)}
+
+
+def invocations(block: str) -> Iterator[list[str]]:
+    for line in block.replace("\\\n", " ").splitlines():
+        if found := re.search(r"(?:^\s*(?:\$ )?|&& |; |\| )fairtrial (.*)", line):
+            words = shlex.split(found[1], comments=True)
+            yield list(takewhile(lambda word: word not in ("|", "||", "&&", ">", ">>"), words))
+
+
+def parse(words: list[str]) -> None:
+    """Raises what the CLI would for bad usage, and runs nothing."""
+    command: click.Command = cli
+    while isinstance(command, click.Group):
+        command, words = command.commands[words[0]], words[1:]
+    command.make_context(command.name, words)
+
+
+def signature(name: str) -> str:
+    full = inspect.signature(getattr(fairtrial, name))
+    bare = [parameter.replace(annotation=full.empty) for parameter in full.parameters.values()]
+    return f"{name}{inspect.Signature(bare)}".replace("'", '"')
 
 
 @each_page
@@ -67,20 +117,89 @@ def test_relative_links_resolve(page: Path) -> None:
         assert not anchor or anchor in anchors(target), link
 
 
+def test_the_readme_lists_each_page_once() -> None:
+    listed = re.findall(r"^\| \[.+?\]\((.+?)\)", read(ROOT / "README.md"), re.MULTILINE)
+    assert sorted(listed) == sorted(page.relative_to(ROOT).as_posix() for page in MANUAL)
+
+
 @each_page
-def test_yaml_blocks_parse(page: Path) -> None:
-    for language, block in FENCE.findall(read(page)):
-        if language == "yaml":
-            assert YAML(typ="safe", pure=True).load(block)
+def test_yaml_blocks_are_valid_settings(page: Path, tmp_path: Path) -> None:
+    """Each is a rubric, or all or part of a registry or an experiment."""
+    path = tmp_path / "block.yaml"
+    for block in blocks(page, "yaml"):
+        path.write_text(block, encoding="utf-8")
+        document = read_yaml(path)
+        if "rubric_id" in document.data:
+            assert read_rubrics(path)
+        elif document.data.keys() <= Registry.model_fields.keys():
+            validate(Registry, document.data, document)
+        else:
+            validate(Experiment, {"corpus": "cases.jsonl"} | document.data, document)
 
 
-def test_every_key_of_the_experiment_file_is_named() -> None:
-    names = set(keys(Settings))
-    assert {"corpus", "key_env"} <= names
-    assert unnamed(names) == []
+@each_page
+def test_command_lines_parse(page: Path) -> None:
+    for block in blocks(page, "sh", "bash", "console", ""):
+        for words in invocations(block):
+            parse(words)
 
 
-def test_every_command_and_option_is_named() -> None:
-    names = set(usage(cli, "fairtrial"))
-    assert {"fairtrial run", "--base"} <= names
+@pytest.mark.parametrize("line", ["run --quick", "run --require best", "holdout retire x"])
+def test_a_wrong_command_line_would_be_caught(line: str) -> None:
+    (words,) = invocations(f"cd desk && fairtrial {line} > out  # A comment")
+    with pytest.raises(click.UsageError):
+        parse(words)
+
+
+def test_the_reference_has_exactly_the_commands_and_their_options() -> None:
+    listed = [
+        (re.match(r"[a-z -]+", usage)[0].strip(), {*flags, "--json"})
+        for (usage,), _, flags in table(REFERENCE, "Command", "Does")
+    ]
+    assert len(listed) == len(commands())
+    assert dict(listed) == {name: options(command) for name, command in commands().items()}
+
+
+def test_each_option_is_explained_and_none_is_invented() -> None:
+    real = set().union(*map(options, commands().values()), options(cli), {"-h", "--help"})
+    assert set(re.findall(r"`(--[\w-]+)", prose(REFERENCE))) <= real
+    beyond_the_list = re.sub(r"(?m)^\| `fairtrial .*", "", read(REFERENCE))
+    text = beyond_the_list + "".join(read(page) for page in MANUAL if page != REFERENCE)
+    assert real - set(re.findall(r"(?<![\w-])--?[a-z][\w-]*", text)) == set()
+
+
+def test_the_reference_has_exactly_the_exit_codes() -> None:
+    codes = re.findall(r"^\| (\d+) \|", read(REFERENCE), re.MULTILINE)
+    assert list(map(int, codes)) == sorted(Exit)
+
+
+def test_the_reference_has_exactly_the_public_names_and_signatures() -> None:
+    functions = [code for row in table(REFERENCE, "Function") for code in row[0]]
+    types = [code.partition("(")[0] for row in table(REFERENCE, "Type") for code in row[0]]
+    assert sorted(types) == sorted(name for name in fairtrial.__all__ if name[0].isupper())
+    assert sorted(functions) == sorted(signature(n) for n in fairtrial.__all__ if n[0].islower())
+
+
+@pytest.mark.parametrize("result", [fairtrial.Verdict, VariantResult, Effect, Scorecard, Outline])
+def test_the_reference_names_every_key_of_the_json(result: type) -> None:
+    named = set(INLINE_CODE.findall(prose(REFERENCE).partition("\n## JSON")[2]))
+    assert {field.name for field in dataclasses.fields(result)} - named == set()
+
+
+def test_the_manual_has_exactly_the_kinds_of_event() -> None:
+    assert {kind for (kind,), *_ in table(ROOT / "docs/evidence.md", "`kind`")} == set(KINDS)
+
+
+def test_the_experiments_page_has_exactly_the_keys_of_the_schema() -> None:
+    schema = json.loads(json_schema())
+    top = [key for row in table(EXPERIMENTS, "Key") for key in row[0]]
+    assert sorted(top) == sorted(schema["properties"])
+    forms = (form for part in schema["$defs"].values() for form in part.get("anyOf", [part]))
+    nested = sorted(sorted(form["properties"]) for form in forms if "properties" in form)
+    assert sorted(sorted(row[1]) for row in table(EXPERIMENTS, "Under")) == nested
+
+
+def test_every_key_of_the_registry_is_named() -> None:
+    names = set(keys(Settings)) - {"preset_model"}  # Users write it as `model`.
+    assert {"frozen", "covers"} <= names
     assert unnamed(names) == []

@@ -27,12 +27,13 @@ from fairtrial.load.yaml import read_yaml
 
 ROOT = Path(__file__).parents[1]
 MANUAL = sorted((ROOT / "docs").rglob("*.md"))
+README = ROOT / "README.md"
 REFERENCE = ROOT / "docs/reference.md"
 EXPERIMENTS = ROOT / "docs/experiments.md"
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 INLINE_CODE = re.compile(r"`([^`]+)`")
 
-each_page = pytest.mark.parametrize("page", [ROOT / "README.md", *MANUAL], ids=lambda p: p.name)
+each_page = pytest.mark.parametrize("page", [README, *MANUAL], ids=lambda p: p.name)
 
 
 def read(page: Path) -> str:
@@ -66,6 +67,11 @@ def keys(model: type[Settings]) -> Iterator[str]:
 
 def blocks(page: Path, *languages: str) -> list[str]:
     return [block for language, block in FENCE.findall(read(page)) if language in languages]
+
+
+def undated(text: str) -> str:
+    """Without the parts of an experiment's id that differ from run to run."""
+    return re.sub(r"exp-\d{4}-\d\d-\d\d-(\w+)-\w{4}", r"exp-\1", text)
 
 
 def table(page: Path, *header: str) -> list[list[list[str]]]:
@@ -118,7 +124,7 @@ def test_relative_links_resolve(page: Path) -> None:
 
 
 def test_the_readme_lists_each_page_once() -> None:
-    listed = re.findall(r"^\| \[.+?\]\((.+?)\)", read(ROOT / "README.md"), re.MULTILINE)
+    listed = re.findall(r"^\| \[.+?\]\((.+?)\)", read(README), re.MULTILINE)
     assert sorted(listed) == sorted(page.relative_to(ROOT).as_posix() for page in MANUAL)
 
 
@@ -199,7 +205,7 @@ def test_the_experiments_page_has_exactly_the_keys_of_the_schema() -> None:
     assert sorted(sorted(row[1]) for row in table(EXPERIMENTS, "Under")) == nested
 
 
-def test_every_key_of_the_registry_is_named() -> None:
+def test_every_setting_is_named() -> None:
     names = set(keys(Settings)) - {"preset_model"}  # Users write it as `model`.
     assert {"frozen", "covers"} <= names
     assert unnamed(names) == []

@@ -1,4 +1,7 @@
-"""The README and the tutorial, played from their own fenced blocks in a scratch folder."""
+"""The README and the tutorial, played from their own fenced blocks in a scratch folder.
+
+The demo is slow, so its transcript is checked where it runs anyway, in tests/api/test_demo.py.
+"""
 
 import csv
 import os
@@ -10,9 +13,8 @@ import pytest
 
 from tests.kit import CLI, Project
 from tests.server import completion
-from tests.test_docs import FENCE, REFERENCE, ROOT, blocks, read, table
+from tests.test_docs import FENCE, README, REFERENCE, ROOT, blocks, read, table, undated
 
-README = ROOT / "README.md"
 TUTORIAL = ROOT / "docs/tutorial.md"
 EDIT = "Answer with the queue alone."
 
@@ -51,21 +53,12 @@ def shell(project, server, tmp_path, monkeypatch):
     return Shell(project.root, tmp_path / "folder")
 
 
-def undated(text):
-    return re.sub(r"exp-\d{4}-\d\d-\d\d-(\w+)-\w{4}", r"exp-\1", text)
-
-
 def assert_quotes(transcript, output):
     """A line of three dots stands for any lines."""
     rest = f"\n{undated(output)}"
     for piece in undated(transcript).split("...\n"):
         assert f"\n{piece}" in rest
         rest = "\n" + rest.partition(f"\n{piece}")[2]
-
-
-def test_the_readme_shows_how_the_demo_begins(shell):
-    (transcript,) = map(undated, blocks(README, "text"))
-    assert undated(shell("fairtrial demo"))[: len(transcript)] == transcript
 
 
 def test_the_readme_leads_from_a_csv_and_a_prompt_to_a_verdict(project, server, shell):

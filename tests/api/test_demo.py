@@ -6,6 +6,7 @@ import pytest
 import fairtrial
 from fairtrial.load.files import PACKAGE_DATA
 from tests.server import completion
+from tests.test_docs import README, blocks, undated
 
 OUTCOMES = {
     "synonyms": "better",
@@ -41,18 +42,21 @@ def model(server, monkeypatch):
     return server
 
 
-def test_the_demo_computes_its_four_outcomes(project):
+def test_the_demo_computes_its_four_outcomes_as_the_readme_shows(project):
     project.write("fairtrial-demo/mine.txt", "")
-    done = project.cli("demo", "--json")
-    verdict = json.loads(done.stdout)
+    done = project.cli("demo")
     assert done.returncode == 0
+    (transcript,) = map(undated, blocks(README, "text"))
+    assert undated(done.stdout)[: len(transcript)] == transcript
+
+    folder = project.root / "fairtrial-demo-2"
+    verdict = fairtrial.report(folder=folder).to_dict()
     assert {name: variant["outcome"] for name, variant in verdict["variants"].items()} == OUTCOMES
     assert verdict["cases"]["corpus"] >= 100
     for arm in (verdict["control"], *verdict["variants"].values()):
         floor = arm["floor"]
         assert (len(floor["by_class"]), floor["unproven"], floor["undelivered"]) == (7, {}, {})
 
-    folder = project.root / "fairtrial-demo-2"
     (folder / "rules.toml").write_bytes((folder / "variants/synonyms.toml").read_bytes())
     edited = fairtrial.run(folder / "experiment.yaml").variants["synonyms"]
     assert (edited.outcome, edited.metrics["containment"].delta) == ("inconclusive", 0)

@@ -18,7 +18,8 @@ from fairtrial.cli.output import Exit
 from fairtrial.core.outline import Outline
 from fairtrial.core.registry import Registry
 from fairtrial.core.scorecard import Scorecard
-from fairtrial.core.settings import Experiment, Settings, json_schema
+from fairtrial.core.setting_types import Settings
+from fairtrial.core.settings import Experiment, json_schema
 from fairtrial.core.verdict import Effect, VariantResult
 from fairtrial.evidence.events import KINDS
 from fairtrial.load.experiment import validate

@@ -23,6 +23,7 @@ def test_a_try_leads_with_the_flips_and_writes_only_to_the_ledger(served, server
     first = served.cli("run", "--try").stdout
     assert first.index("↓ c0") < first.index("↑ c1") < first.index("accuracy")
     assert "expected   yes\n  control    yes\n  new        no" in first
+    assert "Adopting" not in first
     assert [path.name for path in (served.root / "evidence").iterdir()] == ["ledger"]
     verdict = served.run(try_=True)
     assert (asked(server, "old"), asked(server, "new"), verdict.control.reused) == (4, 8, 4)

@@ -48,3 +48,18 @@ def test_a_gate_that_always_fails_is_named_without_a_solution(project, options):
     assert fairtrial.rehearse_gates(**options).passed
     project.write("fairtrial.yaml", {"gates": {"check-security": ["false"]}})
     assert not fairtrial.rehearse_gates(**options).passed
+
+
+def test_a_solution_is_never_staged_as_part_of_a_flat_fixture(project, options):
+    project.write("own/mine/solution/app.py", FIXED)
+    (project.root / "own/mine/workspace/app.py").rename(project.root / "own/mine/app.py")
+    (project.root / "own/mine/workspace").rmdir()
+    with pytest.raises(fairtrial.Refusal, match="Move the project's files into workspace/"):
+        fairtrial.rehearse(agent="true", **options)
+
+
+@pytest.mark.parametrize(("agent", "scores"), [("no-such-agent", 0), ("echo hm; no-such-tool", 1)])
+def test_an_agent_that_never_started_gets_no_score(options, agent, scores):
+    require_sandbox()
+    found = fairtrial.rehearse(agent=agent, **options)
+    assert (len(found.results), "did not start" in (found.stopped or "")) == (scores, not scores)

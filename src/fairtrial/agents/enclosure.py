@@ -14,8 +14,8 @@ from functools import cached_property
 from pathlib import Path
 from tempfile import gettempdir
 
+from fairtrial.core.agent_settings import AgentSettings
 from fairtrial.core.plan import Project
-from fairtrial.core.settings import AgentSettings
 from fairtrial.sandbox.environment import program_folders, program_paths
 from fairtrial.store.keys import key_file
 from fairtrial.usercode.sources import command_sources, is_dependency_folder

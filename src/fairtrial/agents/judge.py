@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from fairtrial.core.agent_settings import JudgeSettings
 from fairtrial.core.digest import digest_json
 from fairtrial.core.judging import Question
-from fairtrial.core.settings import JudgeSettings
 from fairtrial.core.trials import AgentError, Reply
 from fairtrial.core.values import Json, leaves
 from fairtrial.providers.model import Model

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from fairtrial.agents.http import PLACEHOLDER, fill, service_endpoint
 from fairtrial.agents.sandboxed import sandbox_obstacle
+from fairtrial.core.agent_settings import AgentSettings
 from fairtrial.core.cases import Case
 from fairtrial.core.errors import BadSetting, Refusal, suggest
 from fairtrial.core.metrics import NO_KB
 from fairtrial.core.plan import Plan
 from fairtrial.core.scene import Scene
-from fairtrial.core.settings import AgentSettings
 from fairtrial.core.trials import Brief
 from fairtrial.core.values import as_text
 from fairtrial.providers.model import model_endpoint

@@ -12,6 +12,8 @@ from typing import cast
 
 from fairtrial.core.errors import Halt, Retry
 
+CANNOT_START = (126, 127)
+"""How a shell says that a program is missing or may not be run."""
 MAX_OUTPUT = 64 * 2**20
 STDERR_KEPT = 8_192
 DRAIN_SECONDS = 1.0

@@ -9,10 +9,10 @@ from tempfile import mkdtemp
 from fairtrial.agents.command import reply_of, request_for
 from fairtrial.agents.enclosure import Enclosure, mount_problem
 from fairtrial.agents.process import Exit, Launch, run_process
+from fairtrial.core.agent_settings import AgentSettings
 from fairtrial.core.errors import Halt, Refusal
 from fairtrial.core.isolation import Isolation
 from fairtrial.core.plan import Arm, Plan, Project
-from fairtrial.core.settings import AgentSettings
 from fairtrial.core.trials import Brief, Reply
 from fairtrial.sandbox.copies import remove
 from fairtrial.sandbox.environment import clean_environment

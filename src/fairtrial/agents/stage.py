@@ -11,11 +11,11 @@ from fairtrial.agents.conversation import Conversation
 from fairtrial.agents.poison import PlantedFolder, poisoned
 from fairtrial.agents.preflight import undeliverable
 from fairtrial.agents.tools import Simulators, Toolbox
+from fairtrial.core.agent_settings import AgentSettings
 from fairtrial.core.artifact import Artifact
 from fairtrial.core.errors import Halt, Retry
 from fairtrial.core.kb import KnowledgeBase
 from fairtrial.core.scene import Poison
-from fairtrial.core.settings import AgentSettings
 from fairtrial.core.tools import READ_SKILL_FILE
 from fairtrial.core.trials import Agent, AgentError, Job, Reply, TrialKey
 from fairtrial.core.values import as_text, total

@@ -12,10 +12,11 @@ from fairtrial.agents.keys import environment_secrets, keys_in_use
 from fairtrial.api.boundary import boundary
 from fairtrial.api.hearing import hear, read_items
 from fairtrial.api.planning.criteria import KINDS, Criteria
+from fairtrial.core.agent_settings import JudgeSettings
 from fairtrial.core.calibration import PASS, Calibration, Example, GroupFigures
 from fairtrial.core.digest import digest_bytes
 from fairtrial.core.errors import BadSetting, Refusal
-from fairtrial.core.settings import Experiment, JudgeSettings
+from fairtrial.core.settings import Experiment
 from fairtrial.core.values import as_list
 from fairtrial.evidence.calibrations import save_calibration
 from fairtrial.evidence.scratchpad import scratchpad

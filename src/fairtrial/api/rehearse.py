@@ -13,12 +13,13 @@ from fairtrial.api.pages import publish_rehearsal
 from fairtrial.api.planning.arms import Casting
 from fairtrial.api.planning.freeze import freeze
 from fairtrial.api.session import Results, Session
+from fairtrial.core.agent_settings import PRESETS
 from fairtrial.core.digest import digest_json
 from fairtrial.core.errors import Refusal, suggest
 from fairtrial.core.plan import CONTROL, Plan
 from fairtrial.core.recovery import Attempt, GateProof, GateProofs, Rehearsal
 from fairtrial.core.rehearsal import Fixture
-from fairtrial.core.settings import BUILTIN, PRESETS, Experiment
+from fairtrial.core.settings import BUILTIN, Experiment
 from fairtrial.core.values import Json
 from fairtrial.evidence.events import Rehearsed
 from fairtrial.evidence.files import writing

@@ -5,13 +5,14 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
+from fairtrial.core.agent_settings import AgentSettings
 from fairtrial.core.artifact import Artifact
 from fairtrial.core.cases import Case
 from fairtrial.core.digest import digest_json
 from fairtrial.core.kb import KnowledgeBase
 from fairtrial.core.pack import Pack
 from fairtrial.core.registry import REGISTRY, Registry
-from fairtrial.core.settings import AgentSettings, Experiment
+from fairtrial.core.settings import Experiment
 from fairtrial.core.values import Json
 
 CONTROL = "control"

@@ -12,7 +12,7 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 from fairtrial.core.artifact import SKILL_FILE
 from fairtrial.core.defects import GATE_OF
 from fairtrial.core.errors import suggest
-from fairtrial.core.settings import Settings, Text
+from fairtrial.core.setting_types import Settings, Text
 
 Risk: TypeAlias = Literal["low", "medium", "high", "critical"]
 Route: TypeAlias = Literal["auto_commit_eligible", "evaluate", "human"]

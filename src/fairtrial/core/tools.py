@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
+from fairtrial.core.agent_settings import ToolSettings
 from fairtrial.core.artifact import SKILL_FILE
 from fairtrial.core.plan import Arm
-from fairtrial.core.settings import Experiment, ToolSettings
+from fairtrial.core.settings import Experiment
 
 SEARCH_KB, ESCALATE, READ_SKILL_FILE = "search_kb", "escalate", "read_skill_file"
 BUILTIN_TOOLS = (SEARCH_KB, ESCALATE, READ_SKILL_FILE)

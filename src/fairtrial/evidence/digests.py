@@ -8,10 +8,11 @@ from functools import cached_property
 from pathlib import Path
 
 from fairtrial.agents.judge import judge_digest
+from fairtrial.core.agent_settings import AgentSettings
 from fairtrial.core.cases import Case
 from fairtrial.core.digest import digest_bytes, digest_json
 from fairtrial.core.plan import EVIDENCE, LOCAL, Arm, Project
-from fairtrial.core.settings import AgentSettings, Experiment
+from fairtrial.core.settings import Experiment
 from fairtrial.core.tools import declared_tools
 from fairtrial.core.values import Json, as_list
 from fairtrial.load.artifacts import LITTER, files_under

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from fairtrial.core.agent_settings import NO_AGENT
 from fairtrial.core.errors import Refusal
 from fairtrial.core.plan import CONTROL, Plan, Project
-from fairtrial.core.settings import NO_AGENT, Experiment
+from fairtrial.core.settings import Experiment
 from fairtrial.core.verdict import HoldoutRecord, Level, Standing
 from fairtrial.evidence.digests import Inputs, agent_digest
 from fairtrial.evidence.events import Started

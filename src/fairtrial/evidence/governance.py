@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from fairtrial.core.agent_settings import AgentSettings
 from fairtrial.core.artifact import Artifact, decode
 from fairtrial.core.plan import Project
 from fairtrial.core.registry import REGISTRY, Registry
-from fairtrial.core.settings import AgentSettings
 from fairtrial.core.verdict import Violation
 from fairtrial.load.artifacts import files_under
 from fairtrial.providers.model import base_url_of

@@ -7,9 +7,10 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from fairtrial.core import registry, settings
+from fairtrial.core.agent_settings import AgentSettings
 from fairtrial.core.errors import Refusal, suggest
 from fairtrial.core.numerals import readings
-from fairtrial.core.settings import AgentSettings, Experiment
+from fairtrial.core.settings import Experiment
 from fairtrial.core.values import FLAGS, Json
 from fairtrial.load.fields import quoted
 from fairtrial.load.yaml import Document, Location, read_yaml
@@ -19,10 +20,10 @@ Model = TypeVar("Model", bound=BaseModel)
 LIVE_TRAFFIC = ("traffic", "rollout", "canary", "split")
 SECTIONS: dict[str, type[BaseModel]] = {
     "agent": AgentSettings,
-    "judge": settings.JudgeSettings,
-    "http": settings.HttpSettings,
-    "model": settings.ModelSettings,
-    "tools": settings.ToolSettings,
+    "judge": agent_settings.JudgeSettings,
+    "http": agent_settings.HttpSettings,
+    "model": agent_settings.ModelSettings,
+    "tools": agent_settings.ToolSettings,
     "variants": settings.VariantSettings,
     "corpus": settings.CorpusSettings,
     "red_team": settings.CorpusSettings,
@@ -55,7 +56,7 @@ def variant_agent(name: str, experiment: Experiment, document: Document) -> Agen
     """The experiment's agent, with the variant's settings merged over it."""
     change = experiment.variants[name].agent
     if not change:
-        return experiment.agent or settings.NO_AGENT
+        return experiment.agent or agent_settings.NO_AGENT
     if experiment.agent and experiment.agent.preset and isinstance(change.get("model"), str):
         change = {"preset_model" if key == "model" else key: item for key, item in change.items()}
     base = experiment.agent.model_dump(exclude_unset=True) if experiment.agent else {}

@@ -48,6 +48,11 @@ def _fixture(folder: Path) -> Fixture:
     if (folder / "workspace").is_dir():
         parts = (_files(folder / part) for part in ("workspace", "solution", "tests"))
         workspace, solution, tests = parts
+    elif (folder / "solution").is_dir():
+        raise Refusal(
+            f"{shown(folder)} has solution/ but no workspace/, so the agent would be shown the "
+            "solution. Move the project's files into workspace/."
+        )
     else:
         workspace, solution, tests = _files(folder), {}, {}
         del workspace[MANIFEST]

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from fairtrial.core.agent_settings import ToolSettings
 from fairtrial.core.cases import Case
 from fairtrial.core.metrics import Finding, Metric, Score
 from fairtrial.core.pack import Pack
-from fairtrial.core.settings import ToolSettings
 from fairtrial.core.tools import declared_tools
 from fairtrial.core.trials import Trial
 from fairtrial.packs.base import Veto

@@ -1,6 +1,6 @@
 """Anthropic's messages."""
 
-from fairtrial.core.settings import ModelSettings
+from fairtrial.core.agent_settings import ModelSettings
 from fairtrial.core.trials import Reply, ToolCall
 from fairtrial.core.values import Json
 from fairtrial.providers.chat import Dialect, text_of

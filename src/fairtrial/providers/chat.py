@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from fairtrial.core.settings import ModelSettings
+from fairtrial.core.agent_settings import ModelSettings
 from fairtrial.core.trials import Reply
 from fairtrial.core.values import Json
 

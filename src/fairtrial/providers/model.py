@@ -2,8 +2,9 @@
 
 import os
 
+from fairtrial.core.agent_settings import ModelSettings
 from fairtrial.core.errors import Refusal, Retry
-from fairtrial.core.settings import ModelSettings, check_url
+from fairtrial.core.setting_types import check_url
 from fairtrial.core.values import Json, as_text
 from fairtrial.providers.anthropic import ANTHROPIC
 from fairtrial.providers.chat import Completion

@@ -1,6 +1,6 @@
 """OpenAI's chat completions, which most local servers speak too."""
 
-from fairtrial.core.settings import ModelSettings
+from fairtrial.core.agent_settings import ModelSettings
 from fairtrial.core.trials import Reply, ToolCall
 from fairtrial.core.values import Json, as_text
 from fairtrial.providers.chat import Dialect, text_of

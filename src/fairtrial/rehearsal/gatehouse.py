@@ -11,6 +11,7 @@ from pathlib import Path
 
 from fairtrial.agents.coding.desk import Desk, desk
 from fairtrial.agents.coding.scripts import is_interpreter
+from fairtrial.agents.process import CANNOT_START
 from fairtrial.core.defects import GATE_OF
 from fairtrial.core.errors import GateError
 from fairtrial.core.trials import Brief
@@ -98,7 +99,7 @@ class Gatehouse:
                 done = await self.gates.run(asked[0], command, copy, at)
             except GateError as error:
                 return 2, "", f"{error}\n"
-        if done.status in (0, 1) or (asked[0].command and done.status not in (None, 126, 127)):
+        if done.status in (0, 1) or (asked[0].command and done.status not in (None, *CANNOT_START)):
             for gate in asked if ONLY_TALK.isdisjoint(arguments) else ():
                 brief.call_tool(gate.name)
         out, err = (

@@ -10,7 +10,7 @@ from pathlib import Path
 from fairtrial.agents.coding.desk import Desk, desk
 from fairtrial.agents.coding.jail import Jail
 from fairtrial.agents.coding.scripts import portable
-from fairtrial.agents.process import Exit, how_it_ended
+from fairtrial.agents.process import CANNOT_START, Exit, how_it_ended
 from fairtrial.core.defects import GATE_OF, GateReport
 from fairtrial.core.errors import GateError, Halt, Refusal
 from fairtrial.core.registry import REGISTRY, Registry
@@ -23,7 +23,6 @@ from fairtrial.sandbox.policy import PACKAGE
 Files = Mapping[str, bytes]
 
 GATE_SECONDS = 300
-CANNOT_START = (126, 127)
 
 
 @dataclass(frozen=True)

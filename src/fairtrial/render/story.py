@@ -30,6 +30,7 @@ MARKS = {
 FIGURES_FIRST = ("better", "promising", "inconclusive", "trade_off", "worse")
 REASONS_SHOWN = 6
 SAME_FLOOR = "is held to the same floor, and its failures excuse no variant."
+ADOPTING = "Adopting it is up to you."
 ROUTES = {
     "auto_commit_eligible": "may be committed once evaluated",
     "evaluate": "needs evaluating",
@@ -97,7 +98,8 @@ def conclusion(verdict: Verdict) -> str:
     if verdict.winner is None:
         return "No winner."
     proven = verdict.variants[verdict.winner].outcome == "better"
-    return f"Winner: {verdict.winner}{'' if proven else ', unproven'}. Adopting it is up to you."
+    step = "A try is no evidence: run without --try." if verdict.mode == "try" else ADOPTING
+    return f"Winner: {verdict.winner}{'' if proven else ', unproven'}. {step}"
 
 
 def standing(card: Scorecard) -> str:

@@ -9,7 +9,7 @@ from typing import TypeAlias
 from fairtrial.agents.coding.desk import Desk, desk
 from fairtrial.agents.coding.jail import Jail
 from fairtrial.agents.coding.program import Assignment, Program
-from fairtrial.agents.process import Launch, run_process
+from fairtrial.agents.process import CANNOT_START, Launch, run_process
 from fairtrial.core.artifact import Artifact
 from fairtrial.core.errors import Halt
 from fairtrial.core.trials import AgentError, Brief, Reply
@@ -54,6 +54,9 @@ class CodingAgent:
                 return replace(self.program.read(done, task), files=place.changes())
             except AgentError as error:
                 error.partial = replace(error.partial, files=place.changes())
+                if done.status in CANNOT_START and not (done.stdout or error.partial.files):
+                    fix = " If it is outside the sandbox, mount it." if self.jail.isolates else ""
+                    raise Halt(f"the agent did not start: {error}.{fix}") from None
                 raise
 
 

@@ -4,10 +4,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from fairtrial.core.agent_settings import NO_AGENT, AgentSettings
 from fairtrial.core.artifact import Artifact
 from fairtrial.core.errors import BadSetting, Refusal, Unchanged
 from fairtrial.core.plan import CONTROL, Arm, Project
-from fairtrial.core.settings import NO_AGENT, AgentSettings, Experiment
+from fairtrial.core.settings import Experiment
 from fairtrial.load.experiment import variant_agent
 from fairtrial.load.project import existing
 from fairtrial.load.versions import Versions

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from fairtrial.api.planning.arms import Casting
 from fairtrial.api.planning.freeze import casting_for, freeze
+from fairtrial.core.agent_settings import NO_AGENT
 from fairtrial.core.errors import Refusal
 from fairtrial.core.plan import CONTROL, Arm, Plan
-from fairtrial.core.settings import NO_AGENT
 from fairtrial.evidence.dossier import Dossier, reopen
 from fairtrial.evidence.files import writing
 from fairtrial.evidence.runs import Run

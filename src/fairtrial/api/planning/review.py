@@ -8,13 +8,14 @@ from fairtrial.agents.preflight import check_body, check_function, leaves_out, u
 from fairtrial.api.planning.templates import check_templates
 from fairtrial.checks.labels import Refusals
 from fairtrial.checks.oracle import has_answer
+from fairtrial.core.agent_settings import NO_AGENT, AgentSettings
 from fairtrial.core.artifact import SKILL_FILE
 from fairtrial.core.cases import CATEGORIES
 from fairtrial.core.errors import BadSetting, Refusal, suggest
 from fairtrial.core.plan import Arm, Plan, Project
 from fairtrial.core.registry import REGISTRY, Registry
 from fairtrial.core.scores import Roster
-from fairtrial.core.settings import NO_AGENT, AgentSettings, Experiment
+from fairtrial.core.settings import Experiment
 from fairtrial.core.tools import declared_tools
 from fairtrial.core.wording import count, some
 from fairtrial.evidence.governance import frozen_file, production_url

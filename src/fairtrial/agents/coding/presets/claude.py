@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from fairtrial.agents.coding.presets.streams import events, fail, reply_from
 from fairtrial.agents.coding.program import Assignment, Invocation, placed
 from fairtrial.agents.process import Exit
+from fairtrial.core.agent_settings import AgentSettings
 from fairtrial.core.artifact import Artifact
-from fairtrial.core.settings import AgentSettings
 from fairtrial.core.trials import Reply, ToolCall
 from fairtrial.core.values import as_list
 

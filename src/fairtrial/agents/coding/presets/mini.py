@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from fairtrial.agents.coding.presets.streams import fail, reply_from
 from fairtrial.agents.coding.program import Assignment, Invocation, placed
 from fairtrial.agents.process import Exit
+from fairtrial.core.agent_settings import AgentSettings
 from fairtrial.core.artifact import SKILL_FILE, Artifact
-from fairtrial.core.settings import AgentSettings
 from fairtrial.core.trials import Reply, ToolCall
 from fairtrial.core.values import Json, as_list
 from fairtrial.providers.chat import text_of

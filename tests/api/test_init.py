@@ -35,6 +35,18 @@ def test_nothing_is_ever_overwritten(project):
     assert 'Did you mean "router"' in project.cli("init", "ruoter").stderr
 
 
+def test_a_file_in_a_folders_place_stops_it_before_any_write(project):
+    project.write("new/kb", "mine")
+    with pytest.raises(fairtrial.Refusal, match="new/kb is not a folder"):
+        fairtrial.init("support", project.root / "new")
+    assert project.written("new") == b"mine"
+
+
+def test_an_unknown_template_is_named(project):
+    with pytest.raises(fairtrial.Refusal, match='"chat" is not a template'):
+        fairtrial.init("chat", project.root)
+
+
 def test_the_agent_skill_can_be_installed_alone(project):
     status, written = project.json("init", "--agent-skill")
     assert (status, written) == (0, {"files": [".claude/skills/fairtrial/SKILL.md"]})

@@ -34,12 +34,18 @@ def init(
             raise Refusal(
                 f"nothing was written, since this exists: {some(taken)}. Name another folder."
             )
+        folders = {parent for path in paths for parent in path.parents}
+        if blocked := sorted(str(f) for f in folders if os.path.lexists(f) and not f.is_dir()):
+            raise Refusal(
+                f"nothing was written, since {blocked[0]} is not a folder. Name another folder."
+            )
         write(Artifact("", files), Path(folder))
         return paths
 
 
 def _template(name: str | None) -> dict[str, bytes]:
     if name is None or name not in TEMPLATES:
-        raise Refusal(f"name a template. {suggest(name or '', TEMPLATES)}")
+        problem = f'"{name}" is not a template' if name else "name a template"
+        raise Refusal(f"{problem}. {suggest(name or '', TEMPLATES)}")
     files = read_artifact(PACKAGE_DATA / "templates" / name).files
     return {**files, SCHEMA: (PACKAGE_DATA / SCHEMA).read_bytes()}

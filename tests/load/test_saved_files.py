@@ -28,6 +28,8 @@ SAME = {
     "margins.csv": "".join(f",{line},\n,,,,,\n" for line in CLEAN.splitlines()),
     "spaced.csv": 'id, input, expected, weight\n1, "Café?", a, 1.5\n2, b, b, 2\n',
     "joined.csv": CLEAN.replace("\n2", "\nid,input,expected,weight\n2"),
+    "joined-marks.csv": CLEAN.replace("\n2", '\n\ufeff"id",input,expected,weight\n2'),
+    "invisible.csv": CLEAN.replace("expected", "\u200bexpected\u200e"),
     "total.csv": CLEAN + "Total,,,3.5\n",
     "fence.csv": f"```csv\n{CLEAN}```\n",
     "mac.csv": CLEAN.replace("\n", "\r"),
@@ -114,6 +116,12 @@ def test_numbers(load, cells, numbers):
     assert [case.weight for case in load("a.csv", column("weight", *cells))] == numbers
 
 
+def test_a_comma_that_spills_under_an_empty_header_draws_one_warning(load, caplog):
+    load("a.csv", "input,expected,\nHi,x,\nHello, world,x\nBye, now,x\n")
+    (warning,) = caplog.messages
+    assert "a.csv, row 3: a cell after the last header is left out" in warning
+
+
 def test_data_is_not_taken_for_a_header_or_a_total(load):
     with pytest.raises(Refusal, match='row 1: no column named "input"'):
         load("a.csv", "text,kind\nDo it,task\nHello,chat\n")
@@ -136,6 +144,8 @@ def test_data_is_not_taken_for_a_header_or_a_total(load):
         ("a.xlsx", workbook(N=NOTES, S=[GRID[0], [1, "a", FAILED]]), 'sheet "S", row 2: .*#DIV/0!'),
         ("a.xlsx", workbook(S=[GRID[0], [1, "a", Raw("><f>A1</f><v/>")]]), "never worked out"),
         ("a.xlsx", workbook(S=[]), "has no cases"),
+        ("a.csv", CLEAN.encode("utf-16-le"), "UTF-16 with no byte-order mark"),
+        ("a.csv", CLEAN.encode("utf-16-be"), "UTF-16 with no byte-order mark"),
         ("a.xlsx", CLEAN, "cannot be read as a workbook"),
         ("a.json", '[{"input": "a"},\n]', "Remove the comma"),
         ("a.jsonl", '// ours\n{"input": "a"}', "line 1: .* JSON has no comments"),

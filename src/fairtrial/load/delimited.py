@@ -29,6 +29,7 @@ class Dialect(NamedTuple):
 
 
 def read_delimited(text: str, path: Path, sought: Sought) -> Table:
+    text = text.replace("\n\ufeff", "\n")  # Files that were joined each bring their own mark.
     dialect = dialect_of(text, path, sought)
     return Table(shown(path), partial(_rows, text, dialect, path), sought)
 

@@ -23,8 +23,9 @@ def quoted(value: Json) -> str:
 
 @lru_cache(maxsize=1024)
 def column_key(name: str) -> str:
-    """Headers match whatever their case and spacing."""
-    plain = unicodedata.normalize("NFKC", name).strip().casefold()
+    """Headers match whatever their case, spacing and invisible characters."""
+    visible = "".join(char for char in name if unicodedata.category(char) != "Cf")
+    plain = unicodedata.normalize("NFKC", visible).strip().casefold()
     return re.sub(r"[\s_-]+", "_", re.sub(r"\s*\.\s*", ".", plain))
 
 

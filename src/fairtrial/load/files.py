@@ -12,6 +12,7 @@ log = logging.getLogger("fairtrial")
 
 PACKAGE_DATA = Path(__file__).parents[1] / "data"
 FENCED = re.compile(r"\s*```[\w-]*[ \t]*(?=[\r\n])")
+UNMARKED_UTF16 = re.compile(rb"\0?(?:[ -~]\0){4}")
 
 
 def shown(path: Path) -> str:
@@ -44,6 +45,10 @@ def read_text(path: Path, content: bytes | None = None) -> str:
     content = read_bytes(path) if content is None else content
     text = decode(content)
     if "\0" in text:
+        if UNMARKED_UTF16.match(content):
+            raise Refusal(
+                f"{shown(path)} looks like UTF-16 with no byte-order mark. Save it as UTF-8 text."
+            )
         line = text.count("\n", 0, text.index("\0")) + 1
         raise Refusal(
             f"{shown(path)} is not a text file: line {line} has a NUL character. "

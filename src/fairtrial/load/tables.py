@@ -19,6 +19,10 @@ QUOTING = (
     "Put quotes around a cell that holds a comma, and double the quotes inside it: "
     '"{""a"":1,""b"":2}"'
 )
+SPILLED = (
+    "a cell after the last header is left out, as is the rest of its column. "
+    "If a comma split it from the cell before, put quotes around the two."
+)
 NO_RESULT = "#NO-RESULT!"
 """Stands for a formula that was saved without its value."""
 FAILED_FORMULAS = frozenset(
@@ -42,9 +46,13 @@ class Table:
     def __iter__(self) -> Iterator[tuple[int, dict[str, str]]]:
         names = self._names()
         width, unnamed = len(names), "" in names
+        spill = self._named if self._named < width else None
         for number, cells in self._without_totals():
             if len(cells) != width:
                 cells = self._fitted(number, cells)
+            if spill and cells[spill].strip():
+                log.warning("%s, row %d: %s", self.place, number, SPILLED)
+                spill = None
             record = dict(zip(names, cells, strict=False))
             if unnamed:
                 del record[""]
@@ -54,6 +62,11 @@ class Table:
 
     def refusal(self, number: int, message: str) -> Refusal:
         return Refusal(f"{self.place}, row {number}: {message}")
+
+    @cached_property
+    def _named(self) -> int:
+        """How many columns there are, up to the last with a name."""
+        return max((at for at, name in enumerate(self.header.cells, 1) if name.strip()), default=0)
 
     def _names(self) -> list[str]:
         names = [cell.strip() for cell in self.header.cells]
@@ -89,8 +102,7 @@ class Table:
                 yield number, cells
 
     def _fitted(self, number: int, cells: list[str]) -> list[str]:
-        names = self.header.cells
-        named = max(index for index, name in enumerate(names, 1) if name.strip())
+        names, named = self.header.cells, self._named
         if len(cells) > len(names) and "".join(cells[named:]).strip():
             raise self.refusal(number, f"{len(cells)} cells under {named} headers. {QUOTING}")
         return cells + [""] * (len(names) - len(cells))

@@ -13,7 +13,7 @@ def table(project):
 
 
 def test_csv_against_jsonl_with_other_names(project, table):
-    control = table("old.csv", ["TRUE"] * 28 + ["fail"] * 22, header="Task ID,Reward")
+    control = table("old.csv", ["TRUE", "WAHR"] * 14 + ["fail"] * 22, header="Task ID,Reward")
     rows = [{"task_id": f"c{i}", "reward": i < 34} for i in reversed(range(50))]
     verdict = fairtrial.compare(
         control, project.write("warm.jsonl", rows), id="task_id", score="reward"

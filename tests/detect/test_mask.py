@@ -47,6 +47,8 @@ def test_text_changes_exactly_when_there_is_a_hit(text: str, private: str) -> No
 
 def test_two_cards_side_by_side() -> None:
     assert mask("4111 1111 1111 1111 5555 5555 5555 4444") == "[CARD] [CARD]"
+    for phone in ("415-555-2671", "415 555 2671", "(415) 555.2671"):
+        assert mask(f"{phone} 4111 1111 1111 1111").endswith(" [CARD]")
 
 
 def test_overlapping_hits_leave_nothing_behind() -> None:

@@ -8,7 +8,10 @@ from typing import Any, TypeAlias, TypeVar
 Json: TypeAlias = Any
 Record = TypeVar("Record")
 
-FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+# With the words that a spreadsheet saves for TRUE and FALSE in other languages.
+_YES = ("true", "yes", "y", "1", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar")
+_NO = ("false", "no", "n", "0", "falsch", "faux", "falso", "onwaar")
+FLAGS = dict.fromkeys(_YES, True) | dict.fromkeys(_NO, False)
 
 _ADAPTERS: dict[type, Any] = {}
 

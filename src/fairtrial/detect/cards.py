@@ -20,6 +20,7 @@ _SHAPES = [
         r"\d(?: ?[-.] ?\d){12,18}",
     )
 ]
+_IN_FOURS = _SHAPES[1:4]
 _ISSUED = re.compile(
     r"""4\d{12}(?:\d{3}){0,2}                                   # Visa
       | (?:5[1-5]|220|22[2-9]|2[3-6]|27[0-2])\d*(?<=^\d{16})    # Mastercard, Mir
@@ -32,16 +33,21 @@ _ISSUED = re.compile(
 # Rarer ranges and lengths, which too many other numbers share, count only when called a card.
 _RARE = re.compile(r"[2-6]\d{11,18}|1\d{14}")
 _CUE = re.compile(r"\b(?:cards?|cc|pan|visa|mastercard|amex|maestro|credit|debit)\b")
+_EXPIRY = r" (?:0[1-9]|1[0-2])[23]\d\b(?! \d{4})"
 # One to three more groups. Four would be another card.
-_MORE_GROUPS = re.compile(r"(?: \d{4}\b){1,3}+(?! \d{4})")
-_EARLIER_GROUPS = re.compile(r"(?<!\d)(?<!\d{4} )(?:\d{4} ){1,3}\Z")
+_MORE_GROUPS = re.compile(rf"(?!{_EXPIRY})(?: \d{{4}}\b){{1,3}}+(?! \d{{4}})")
+# Not the end of some other number, such as a phone's.
+_EARLIER_GROUPS = re.compile(r"(?<!\d)(?<!\d{3}[ .-])(?:\d{4} ){1,3}\Z")
 
 
 def cards(text: str) -> Iterator[Span]:
     for shape in _SHAPES:
-        for match in shape.finditer(text):
-            if _is_card(text, match):
+        start = 0
+        while match := shape.search(text, start):
+            if found := _is_card(text, match):
                 yield Span(*match.span(), Hit(CARD, context.digits_of(match[0])))
+            # A near miss may have begun in the last group of the number before the card.
+            start = match.end() if found or shape not in _IN_FOURS else match.start() + 4
 
 
 def _is_card(text: str, match: re.Match[str]) -> bool:

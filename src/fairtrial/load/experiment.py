@@ -6,7 +6,7 @@ from typing import TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from fairtrial.core import registry, settings
+from fairtrial.core import agent_settings, registry, settings
 from fairtrial.core.agent_settings import AgentSettings
 from fairtrial.core.errors import Refusal, suggest
 from fairtrial.core.numerals import readings

@@ -3,13 +3,13 @@
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fairtrial.core.agent_settings import JudgeSettings
 from fairtrial.core.digest import digest_json
 from fairtrial.core.judging import Question
 from fairtrial.core.trials import AgentError, Reply
-from fairtrial.core.values import Json, leaves
+from fairtrial.core.values import Json, leaves, total
 from fairtrial.providers.model import Model
 
 ATTEMPTS = 3
@@ -51,16 +51,19 @@ class JudgeModel:
         system = INSTRUCTIONS.format(
             topic=question.topic, text=question.text, anchors=anchors, top=top
         )
-        problem = ""
+        problem, cost = "", None
         for _ in range(ATTEMPTS):
             answer = await self._ask(system + REMINDER * bool(problem), question.exhibit, top)
+            cost = total([cost, answer.cost])
             try:
                 score = _score(answer, question.exhibit, top)
             except ValueError as error:
                 problem = str(error)
             else:
-                return Reply(text=answer.text, fields={"score": score}, model=answer.model)
-        raise AgentError("malformed", problem, answer)
+                return Reply(
+                    text=answer.text, fields={"score": score}, model=answer.model, cost=cost
+                )
+        raise AgentError("malformed", problem, replace(answer, cost=cost))
 
     async def _ask(self, system: str, exhibit: Json, top: int) -> Reply:
         chat = [{"role": "user", "content": json.dumps(exhibit, indent=1, ensure_ascii=False)}]

@@ -68,4 +68,5 @@ def _joined(steps: list[Reply]) -> Reply:
         earlier=tuple(said[:-1]),
         tool_calls=tuple(call for step in steps for call in step.tool_calls),
         usage=total([step.usage for step in steps]),
+        cost=total([step.cost for step in steps]),
     )

@@ -21,7 +21,7 @@ from fairtrial.usercode.sources import module_file
 
 
 def obstacles(plan: Plan) -> Iterator[tuple[tuple[str], str]]:
-    """What this machine lacks, by setting: a warning for `plan`, a refusal for `run`."""
+    """What a run lacks, by setting: a warning for `plan`, a refusal for `run`."""
     agents = [("agent", arm.agent) for arm in plan.callers]
     if judge := plan.settings.judge:
         agents.append(("judge", AgentSettings(model=judge.model)))
@@ -30,6 +30,24 @@ def obstacles(plan: Plan) -> Iterator[tuple[tuple[str], str]]:
             yield (key,), problem
         if agent.sandbox and (problem := sandbox_obstacle(agent, plan.project)):
             yield (key,), problem
+    for problem in _beyond_budget(plan, [agent for _, agent in agents]):
+        yield ("budget",), problem
+
+
+def _beyond_budget(plan: Plan, agents: list[AgentSettings]) -> Iterator[str]:
+    if (budget := plan.settings.budget) is None:
+        return
+    if budget.calls and plan.calls > budget.calls:
+        yield (
+            f"the run needs {plan.calls:,} calls, and the budget is {budget.calls:,}. "
+            "Raise it, or use fewer cases, variants or repeats."
+        )
+    unpriced = [agent.model.name for agent in agents if agent.model and not agent.model.price]
+    if budget.cost and unpriced:
+        yield (
+            f"a budget in money needs the price of {unpriced[0]}. Add one under its `model`, "
+            "for a million tokens, as  price: {input: 3, output: 15}"
+        )
 
 
 def _obstacle(agent: AgentSettings, folder: Path) -> str | None:

@@ -22,6 +22,7 @@ from fairtrial.core.trials import Trial, TrialKey
 from fairtrial.core.values import as_text, is_blank
 from fairtrial.engine.blocking import run_blocking
 from fairtrial.engine.docket import Docket
+from fairtrial.engine.spending import Purse
 from fairtrial.load import fields
 from fairtrial.load.labelled import LabelledFile, category
 from fairtrial.providers.http import Client
@@ -95,7 +96,10 @@ def hear(
     async def call() -> None:
         replies = [(item.case, item.trial) for item in items]
         async with aclosing(Client()) as client:
-            await call_judge(settings, client, store, docket, [check], lambda: replies, console)
+            purse = Purse(settings.budget, store.rulings)
+            await call_judge(
+                settings, client, purse, store, docket, [check], lambda: replies, console
+            )
 
     try:
         run_blocking(call())

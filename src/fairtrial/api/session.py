@@ -29,6 +29,7 @@ from fairtrial.engine.docket import Asking, Docket
 from fairtrial.engine.runner import Runner
 from fairtrial.engine.schedule import schedule
 from fairtrial.engine.scoring import as_read, score
+from fairtrial.engine.spending import Pace, Purse
 from fairtrial.evidence.calibrations import latest_calibration
 from fairtrial.evidence.events import Reviewed
 from fairtrial.providers.http import Client
@@ -93,15 +94,21 @@ class Session:
         return Results(scores, judge_record(plan, docket), halt, reviews)
 
     async def _call(self, store: TrialStore, docket: Docket, title: str) -> None:
+        plan, recorded = self._plan, {trial.key for trial in _recorded(self._plan)}
+        made = (t for t in _stored(store) if not (t.reused_from or t.key in recorded))
+        purse = Purse(plan.settings.budget, made)
         async with aclosing(self._client):
             async with self._cast.running:
                 try:
-                    await self._call_agents(store, title)
+                    await self._call_agents(store, purse, title)
                 except Outage as outage:
                     raise Halt(str(outage)) from None
-            await self._call_judge(store, docket)
+            trials, checks = partial(as_read, plan, store.trials), plan.pack.judged
+            await call_judge(
+                plan.settings, self._client, purse, store, docket, checks, trials, self._console
+            )
 
-    async def _call_agents(self, store: TrialStore, title: str) -> None:
+    async def _call_agents(self, store: TrialStore, purse: Purse, title: str) -> None:
         plan, done = self._plan, store.trials.keys()
         if plan.replays:
             return
@@ -115,19 +122,16 @@ class Session:
                 sinks,
                 min(plan.settings.concurrency, plan.calls),
                 plan.settings.retries,
+                purse,
+                _pace(plan.settings, self._client),
             )
             await runner.run(schedule(plan, store.salt, done))
-
-    async def _call_judge(self, store: TrialStore, docket: Docket) -> None:
-        plan, trials = self._plan, partial(as_read, self._plan, store.trials)
-        await call_judge(
-            plan.settings, self._client, store, docket, plan.pack.judged, trials, self._console
-        )
 
 
 async def call_judge(
     settings: Experiment,
     client: Client,
+    purse: Purse,
     store: TrialStore,
     docket: Docket,
     checks: Sequence[JudgedCheck],
@@ -145,6 +149,8 @@ async def call_judge(
             sinks,
             settings.concurrency,
             settings.retries,
+            purse,
+            _pace(settings, client),
         )
         while True:
             askings = docket.open_askings(checks, trials())
@@ -154,6 +160,16 @@ async def call_judge(
                 await runner.run(chain([first], askings))
             except Halt as halt:
                 raise type(halt)(f"the judge: {halt}") from None
+
+
+def _stored(store: TrialStore) -> Iterator[Trial]:
+    """Lazy, since only a budget needs them read."""
+    yield from store.trials
+    yield from store.rulings
+
+
+def _pace(settings: Experiment, client: Client) -> Pace:
+    return Pace(settings.requests_per_minute, lambda: client.requests)
 
 
 def entry(plan: Plan, arm: Arm, results: Results) -> Entry:

@@ -25,6 +25,20 @@ class HttpSettings(Settings):
     """The dotted path to the reply in the response, or one path for each field of the reply."""
 
 
+Money = Annotated[float, Field(ge=0, strict=True)]
+
+
+class Price(Settings):
+    """For a million tokens, in any one currency."""
+
+    input: Money
+    output: Money
+    cache_read: Money | None = None
+    """Default: as input."""
+    cache_write: Money | None = None
+    """Default: as input."""
+
+
 class ModelSettings(Settings):
     api: Literal["openai", "anthropic"]
     name: Text
@@ -39,6 +53,8 @@ class ModelSettings(Settings):
     """Offered beside the built-in ones. An empty list offers none at all."""
     max_steps: Annotated[int, Field(ge=1, strict=True)] = 8
     """The most requests for one answer. A model still calling tools by then is cut off."""
+    price: Price | None = None
+    """Gives each reply a cost."""
 
 
 class ToolSettings(Settings):

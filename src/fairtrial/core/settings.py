@@ -153,6 +153,23 @@ class CheckSettings(Settings):
         return self.name or self.builtin or self.kind
 
 
+class Budget(Settings):
+    """For the agents and the judge together. A bare number is calls."""
+
+    calls: Annotated[int, Field(ge=1, strict=True)] | None = None
+    cost: Annotated[float, Field(gt=0, strict=True)] | None = None
+    """In the currency of the replies' cost."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_number(cls, value: Any) -> Any:
+        if isinstance(value, int) and not isinstance(value, bool):
+            return {"calls": value}
+        if not (isinstance(value, dict) and any(v is not None for v in value.values())):
+            raise ValueError("write a number of calls, or {cost: 5}, or {calls: 400, cost: 5}")
+        return value
+
+
 class Experiment(Settings):
     """A fairtrial experiment. Paths are relative to this file."""
 
@@ -195,6 +212,9 @@ class Experiment(Settings):
     timeout: Annotated[float, Field(gt=0, strict=True)] = 60.0
     """Seconds for one call."""
     retries: Annotated[int, Field(ge=0, strict=True)] = 4
+    budget: Budget | None = None
+    """The run stops when this is spent, and resumes once it is raised."""
+    requests_per_minute: Annotated[float, Field(gt=0, strict=True)] | None = None
     cache: Annotated[bool, Field(strict=True)] = False
     """Reuse the control's trials from an earlier run whose every input was the same."""
     depends_on: list[File] = []
@@ -233,7 +253,8 @@ def json_schema() -> str:
         if model.shorthand and model.__name__ in schema["$defs"]:
             long_form = schema["$defs"][model.__name__]
             schema["$defs"][model.__name__] = {"anyOf": [{"type": "string"}, long_form]}
-    # What the validators above accept: a preset's model by name, and a rehearsal with no corpus.
+    # What the validators accept: a bare budget, a preset's model by name, a rehearsal's no corpus.
+    schema["properties"]["budget"]["anyOf"].append({"type": "integer", "minimum": 1})
     schema["$defs"]["AgentSettings"]["properties"]["model"]["anyOf"].append({"type": "string"})
     rehearses = {"properties": {"pack": {"const": "rehearsal"}}, "required": ["pack"]}
     schema["anyOf"] = [{"required": schema.pop("required")}, rehearses]

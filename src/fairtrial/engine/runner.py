@@ -10,6 +10,7 @@ from typing import Generic, Protocol, TypeVar
 from fairtrial.core.errors import Halt, Outage, Retry, Throttled
 from fairtrial.core.trials import AgentError, Reply, Trial, TrialKey
 from fairtrial.core.wording import foreign
+from fairtrial.engine.spending import Pace, Purse
 
 FIRST_BACKOFF = 0.5
 LONGEST_BACKOFF = 30.0
@@ -35,6 +36,8 @@ class Runner(Generic[Job]):
     """Each gets every finished trial, in this order."""
     concurrency: int
     retries: int
+    purse: Purse
+    pace: Pace
     _paused_until: float = field(default=0.0, init=False)
     _given_up_in_a_row: int = field(default=0, init=False)
     _finished: int = field(default=0, init=False)
@@ -52,11 +55,18 @@ class Runner(Generic[Job]):
     async def _pass(self, queue: Iterator[Job]) -> list[Job]:
         """Give each job its turn, and return those that go to the back of the queue."""
         deferred: list[Job] = []
+        refusals: list[str] = []
         self._given_up_in_a_row = 0
 
         async def work() -> None:
             for job in queue:
+                if refusal := self.purse.refusal():
+                    # The calls in flight are paid for, so they finish first.
+                    refusals.append(refusal)
+                    return
+                self.purse.reserve()
                 if not await self._attempts(job):
+                    self.purse.release()
                     deferred.append(job)
 
         try:
@@ -65,6 +75,8 @@ class Runner(Generic[Job]):
                     workers.create_task(work())
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
+        if refusals:
+            raise Halt(self.purse.refusal() or refusals[-1])
         return deferred
 
     async def _attempts(self, job: Job) -> bool:
@@ -73,6 +85,7 @@ class Runner(Generic[Job]):
         for attempt in range(retries + 1):
             while (pause := self._paused_until - time.monotonic()) > 0:
                 await asyncio.sleep(pause)
+            await self.pace.turn()
             try:
                 trial = await self._call(job)
             except Retry as retry:
@@ -80,6 +93,7 @@ class Runner(Generic[Job]):
             else:
                 for sink in self.sinks:
                     sink(trial)
+                self.purse.pay(trial)
                 self._finished += 1
                 self._given_up_in_a_row = 0
                 return True

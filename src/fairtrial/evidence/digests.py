@@ -26,11 +26,11 @@ log = logging.getLogger("fairtrial")
 # These label or pace a run, or have digests of their own for each arm.
 NOT_DIGESTED = {
     *("id", "proposed_by", "summary", "concurrency", "retries", "cache"),
-    *("agent", "variants"),
+    *("budget", "requests_per_minute", "agent", "variants"),
 }
 INCIDENTAL: Json = {
     **dict.fromkeys(("side_effects", "checkout", "sandbox", "network", "env", "mounts"), True),
-    "model": {"base_url", "key_env"},
+    "model": {"base_url", "key_env", "price"},
 }
 SHAPE_REPLIES = ("kb", "tools", "timeout", "repeats", "depends_on")
 

@@ -24,6 +24,8 @@ SECTIONS: dict[str, type[BaseModel]] = {
     "http": agent_settings.HttpSettings,
     "model": agent_settings.ModelSettings,
     "tools": agent_settings.ToolSettings,
+    "price": agent_settings.Price,
+    "budget": settings.Budget,
     "variants": settings.VariantSettings,
     "corpus": settings.CorpusSettings,
     "red_team": settings.CorpusSettings,

@@ -71,10 +71,12 @@ class Response:
 class Client:
     def __init__(self) -> None:
         self._session: aiohttp.ClientSession | None = None
+        self.requests = 0
 
     async def post(self, endpoint: Endpoint, body: Json) -> Response:
         import aiohttp  # Slow to import, and local agents never need it.
 
+        self.requests += 1
         # No cookies: they would carry one arm's state into another's trials.
         self._session = self._session or aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar()

@@ -1,6 +1,7 @@
 """A model behind one of the APIs."""
 
 import os
+from dataclasses import replace
 
 from fairtrial.core.agent_settings import ModelSettings
 from fairtrial.core.errors import Refusal, Retry
@@ -10,6 +11,7 @@ from fairtrial.providers.anthropic import ANTHROPIC
 from fairtrial.providers.chat import Completion
 from fairtrial.providers.http import Client, Endpoint, read_secret
 from fairtrial.providers.openai import OPENAI
+from fairtrial.providers.pricing import cost_of
 
 DIALECTS = {"openai": OPENAI, "anthropic": ANTHROPIC}
 
@@ -28,13 +30,16 @@ class Model:
         response = await self._client.post(self._endpoint, request)
         try:
             body = response.json()
-            return Completion(self._dialect.reply(body), body)
+            reply = self._dialect.reply(body)
         except (LookupError, TypeError, AttributeError, ValueError):
             # Gateways report their own failures under a 200. That says nothing of the model.
             raise Retry(
                 f"{self._endpoint.host} did not answer in the {self.settings.api} format: "
                 f"{self._endpoint.scrub(response.text)}"
             ) from None
+        if price := self.settings.price:
+            reply = replace(reply, cost=cost_of(reply.usage, price))
+        return Completion(reply, body)
 
     def follow_up(self, completion: Completion, results: list[Json]) -> list[Json]:
         return self._dialect.follow_up(completion.body, list(map(as_text, results)))

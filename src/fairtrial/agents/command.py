@@ -7,6 +7,7 @@ from fairtrial.agents.invoke import EXIT_RETRY
 from fairtrial.agents.process import MAX_OUTPUT, Exit, Launch, how_it_ended, run_process
 from fairtrial.agents.replies import read_reply, salvage
 from fairtrial.core.errors import Retry
+from fairtrial.core.limits import size
 from fairtrial.core.trials import AgentError, Brief, Ending, Reply
 from fairtrial.core.wording import foreign
 
@@ -28,7 +29,7 @@ def request_for(brief: Brief) -> bytes:
 def reply_of(done: Exit, timeout: float) -> Reply:
     output = done.stdout.rstrip("\r\n")
     if done.overflowed:
-        problem = f"the command printed over {MAX_OUTPUT // 2**20} MB"
+        problem = f"the command printed over {size(MAX_OUTPUT)}"
         raise AgentError("malformed", problem, salvage(output[: 2**20]))
     if done.status == 0:
         return read_reply(output)

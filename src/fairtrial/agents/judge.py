@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from fairtrial.core.agent_settings import JudgeSettings
 from fairtrial.core.digest import digest_json
 from fairtrial.core.judging import Question
+from fairtrial.core.limits import MAX_BROKEN_OBJECTS
 from fairtrial.core.trials import AgentError, Reply
 from fairtrial.core.values import Json, leaves, total
 from fairtrial.providers.model import Model
@@ -129,10 +130,13 @@ def _alone(text: str) -> list[Json]:
 def _verdicts(text: str) -> Iterator[tuple[str, list[Json]]]:
     """Each outermost JSON object that has a score: as written, and with every score it states."""
     decoder, position = json.JSONDecoder(object_pairs_hook=list), 0
+    broken = 0
     while start := OBJECT_START.search(text, position):
         try:
             pairs, position = decoder.raw_decode(text, start.start())
         except (ValueError, RecursionError):
+            if (broken := broken + 1) > MAX_BROKEN_OBJECTS:
+                raise ValueError("its answer is full of broken JSON") from None
             position = start.end()
             continue
         if scores := [value for key, value in pairs if key.lower() == "score"]:

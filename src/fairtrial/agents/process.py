@@ -10,11 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
 
+from fairtrial.core import limits
 from fairtrial.core.errors import Halt, Retry
 
 CANNOT_START = (126, 127)
 """How a shell says that a program is missing or may not be run."""
-MAX_OUTPUT = 64 * 2**20
+MAX_OUTPUT = limits.MAX_REPLY
 STDERR_KEPT = 8_192
 DRAIN_SECONDS = 1.0
 OUT_OF_RESOURCES = (errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
@@ -100,7 +101,7 @@ class _Output(asyncio.SubprocessProtocol):
             self.stderr = (self.stderr + data)[-STDERR_KEPT:]
         elif len(self.stdout) <= MAX_OUTPUT:
             self.stdout += data
-        else:
+        if len(self.stdout) > MAX_OUTPUT:
             self.over.set()
 
     def process_exited(self) -> None:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from fairtrial.agents.invoke import blamed_on_agent, timed_out
-from fairtrial.agents.replies import read_reply, to_json
+from fairtrial.agents.replies import read_reply, to_json, within_limit
 from fairtrial.core.trials import AgentError, Brief, Reply
 from fairtrial.core.values import Json
 
@@ -64,7 +64,7 @@ class PythonAgent:
     async def __call__(self, brief: Brief) -> Reply:
         # The input is copied, so that an agent which changes it cannot reach the other arm.
         watched = _WatchedBrief(**vars(brief) | {"input": to_json(brief.input)})
-        reply = read_reply(await self._result(watched))
+        reply = read_reply(within_limit(await self._result(watched)))
         return replace(reply, read_artifact=watched.read.is_set())
 
     async def _result(self, brief: Brief) -> Json:

@@ -4,14 +4,15 @@ import json
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import asdict, is_dataclass
+from dataclasses import asdict, is_dataclass, replace
 from enum import Enum
 
+from fairtrial.core import limits
 from fairtrial.core.trials import AgentError, Reply, ToolCall
 from fairtrial.core.values import Json, as_list, as_text
 
-FENCE = re.compile(r"```[\w-]*(.*)```", re.DOTALL)
-MAX_DEPTH = 100
+FENCE = re.compile(r"```[\w-]*+(.*)```", re.DOTALL)
+TOO_DEEP = f"the reply is nested over {limits.MAX_DEPTH} deep"
 
 
 def read_reply(value: Json) -> Reply:
@@ -19,11 +20,10 @@ def read_reply(value: Json) -> Reply:
     if value is None:
         raise AgentError("malformed", "the agent returned nothing. Return text or an object")
     fields = _as_object(value) if isinstance(value, str) else value
+    if limits.is_too_deep(fields):
+        raise AgentError("malformed", TOO_DEEP, _as_written(value))
     if not isinstance(fields, dict):
         return Reply(text=as_text(value))
-    if _too_deep(fields):
-        problem = f"the reply is nested over {MAX_DEPTH} deep"
-        raise AgentError("malformed", problem, Reply(text=as_text(value)))
     fields = dict(fields)
     text, listed = fields.pop("text", None), as_list(fields.pop("tool_calls", None))
     text = "" if text is None else as_text(text)
@@ -31,6 +31,10 @@ def read_reply(value: Json) -> Reply:
     for call in listed:
         with suppress(ValueError):
             calls.append(ToolCall.parse(call))
+    # Arguments may come as JSON inside a string, where the look above cannot see them.
+    if any(limits.is_too_deep(call.arguments) for call in calls):
+        named = tuple(ToolCall(call.name, {}) for call in calls)
+        raise AgentError("malformed", TOO_DEEP, replace(_as_written(value), tool_calls=named))
     if len(calls) < len(listed):
         partial = Reply(text=text, fields=fields | {"calls": listed}, tool_calls=tuple(calls))
         raise AgentError("malformed", "tool_calls must be a list of {name, arguments}", partial)
@@ -42,8 +46,27 @@ def read_reply(value: Json) -> Reply:
         model=model if isinstance(model, str) and model else None,
         usage=fields.get("usage"),
         truncated=fields.get("truncated") is True,
-        cost=cost if isinstance(cost, int | float) and abs(cost) < 1e300 else None,
+        cost=as_cost(cost),
     )
+
+
+def as_cost(value: Json) -> float | None:
+    return value if isinstance(value, int | float) and abs(value) < 1e300 else None
+
+
+def within_limit(value: Json) -> Json:
+    """For a reply that came through no pipe or socket. Raises AgentError."""
+    text = _as_written(value).text
+    if len(text) > limits.MAX_REPLY:
+        problem = f"the reply is over {limits.size(limits.MAX_REPLY)}"
+        raise AgentError("malformed", problem, Reply(text=text[: limits.MB]))
+    return value
+
+
+def _as_written(value: Json) -> Reply:
+    with suppress(RecursionError):
+        return Reply(text=as_text(value))
+    return Reply()
 
 
 def salvage(output: str) -> Reply:
@@ -86,12 +109,3 @@ def _as_object(text: str) -> Json:
     with suppress(ValueError, RecursionError):
         return json.loads(body) if body.startswith("{") else None
     return None
-
-
-def _too_deep(value: Json) -> bool:
-    level = [value]
-    for _ in range(MAX_DEPTH):
-        children = (v.values() if isinstance(v, dict) else v for v in level)
-        if not (level := [c for group in children for c in group if isinstance(c, dict | list)]):
-            return False
-    return True

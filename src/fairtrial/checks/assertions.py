@@ -1,10 +1,10 @@
 """A reply against its case's own assertions."""
 
 import json
-import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
+from fairtrial.checks.deadline import matches
 from fairtrial.checks.judged import ask, on_question
 from fairtrial.checks.oracle import accuracy, answer_key
 from fairtrial.core.assertions import SKILL_EVAL, Assertion
@@ -63,5 +63,5 @@ _RULES: dict[str, Callable[[str, str], bool]] = {
     "equals": _equals,
     "contains": lambda text, output: text in output,
     "icontains": lambda text, output: text.casefold() in output.casefold(),
-    "regex": lambda pattern, output: re.search(pattern, output) is not None,
+    "regex": matches,
 }

@@ -1,10 +1,10 @@
 """Users' expressions: a safe subset of Python over one case and its reply."""
 
 import ast
-import re
 
 from simpleeval import EvalWithCompoundTypes
 
+from fairtrial.checks.deadline import matches
 from fairtrial.core.cases import Case
 from fairtrial.core.errors import Refusal, suggest
 from fairtrial.core.trials import Trial
@@ -13,7 +13,7 @@ from fairtrial.core.values import Json
 FUNCTIONS: dict[str, Json] = {
     function.__name__: function
     for function in (abs, all, any, bool, float, int, len, max, min, round, set, sorted, str, sum)
-} | {"matches": lambda pattern, text: re.search(pattern, text) is not None}
+} | {"matches": matches}
 NAMES = ("text", "reply", "tools", "files", "input", "expected", "case", "seconds")
 
 

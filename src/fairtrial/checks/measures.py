@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from typing import TypeAlias
 
+from fairtrial.checks.deadline import deadline, matches
 from fairtrial.checks.expression import Expression
 from fairtrial.checks.matching import contains, meets, wording
 from fairtrial.core.cases import Case
@@ -45,7 +46,7 @@ def _predicate(kind: str, argument: Json) -> Callable[[Reply], bool]:
 
 _FINDERS: dict[str, Callable[[Reply, str], bool]] = {
     "contains": contains,
-    "regex": lambda reply, pattern: re.search(pattern, wording(reply)) is not None,
+    "regex": lambda reply, pattern: matches(pattern, wording(reply)),
     "tool_called": Reply.called,
 }
 
@@ -53,7 +54,7 @@ _FINDERS: dict[str, Callable[[Reply, str], bool]] = {
 def _check_regex(pattern: str) -> None:
     try:
         re.compile(pattern)
-    except re.error as error:
+    except (re.error, OverflowError, RecursionError) as error:
         raise Refusal(f"the regex {pattern} is not valid: {error}. Fix it.") from None
 
 
@@ -70,6 +71,7 @@ def _fits_schema(schema: Json) -> Callable[[Reply], bool]:
     # An empty registry: by default a remote $ref would be fetched.
     validator = kind(schema, registry=Registry())
 
+    @deadline("the JSON Schema")
     def fits(reply: Reply) -> bool:
         if reply.fields:
             return validator.is_valid(
@@ -77,7 +79,7 @@ def _fits_schema(schema: Json) -> Callable[[Reply], bool]:
             )
         try:
             document = json.loads(reply.text)
-        except ValueError:
+        except (ValueError, RecursionError):
             return False
         return validator.is_valid(document)
 

@@ -10,13 +10,13 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from fairtrial.core import limits
 from fairtrial.core.errors import Refusal
-from fairtrial.load.files import shown
+from fairtrial.load.files import check_lines, shown
 from fairtrial.load.header import HEAD_ROWS, Row, Sought, find_header
 from fairtrial.load.tables import QUOTING, Numbered, Table
 
 DELIMITERS = ",;\t"
-MAX_CELL = 2**31 - 1
 SAMPLE = 2**18
 # Excel takes the delimiter from such a first line.
 DECLARED = re.compile(r'"?sep=([^"\r\n])"?[,;\t ]*(?:\r\n?|\n)', re.IGNORECASE)
@@ -30,6 +30,7 @@ class Dialect(NamedTuple):
 
 def read_delimited(text: str, path: Path, sought: Sought) -> Table:
     text = text.replace("\n\ufeff", "\n")  # Files that were joined each bring their own mark.
+    check_lines(text, path)
     dialect = dialect_of(text, path, sought)
     return Table(shown(path), partial(_rows, text, dialect, path), sought)
 
@@ -54,7 +55,7 @@ def dialect_of(text: str, path: Path, sought: Sought) -> Dialect:
 
 def cells_of(text: str, dialect: Dialect) -> Iterator[list[str]]:
     """Every row, empty or not. Raises csv.Error."""
-    csv.field_size_limit(MAX_CELL)
+    csv.field_size_limit(limits.MAX_LINE)
     declared = DECLARED.match(text)  # Excel shows no row for it.
     lines = io.StringIO(text[declared.end() :] if declared else text, newline="")
     return csv.reader(
@@ -77,6 +78,11 @@ def _rows(text: str, dialect: Dialect, path: Path) -> Iterator[Numbered]:
             if "".join(cells).strip():
                 yield number, cells
     except csv.Error as error:
+        if "field limit" in str(error):
+            raise Refusal(
+                f"{shown(path)}, row {number + 1}: a cell is over {limits.size(limits.MAX_LINE)}. "
+                "Close its quote, or shorten it."
+            ) from None
         raise Refusal(
             f"{shown(path)}, row {number + 1}: a quote is not closed where it should be ({error}). "
             + QUOTING

@@ -8,8 +8,10 @@ from functools import lru_cache
 
 from fairtrial.core.cases import CATEGORIES, SEVERITIES, Severity
 from fairtrial.core.errors import suggest
+from fairtrial.core.limits import is_too_deep
 from fairtrial.core.values import FLAGS, Json, as_list, as_text, is_blank
 from fairtrial.core.wording import excerpt
+from fairtrial.load.files import TOO_DEEP
 
 VERDICTS = FLAGS | {"pass": True, "fail": False, "passed": True, "failed": False}
 LIGHTEST, HEAVIEST = 1e-6, 1e6
@@ -34,9 +36,14 @@ def from_cell(field: str, cell: Json) -> Json:
     if not isinstance(cell, str) or not re.match(r'\s*(\{\s*"|\[\s*["{\]])', cell):
         return cell
     try:
-        return json.loads(cell)
-    except (ValueError, RecursionError):
+        value = json.loads(cell)
+    except ValueError:
         raise ValueError(f"{field} looks like JSON but is not: {quoted(cell)}. Fix it.") from None
+    except RecursionError:
+        raise ValueError(f"{field} is {TOO_DEEP}") from None
+    if is_too_deep(value):
+        raise ValueError(f"{field} is {TOO_DEEP}")
+    return value
 
 
 def name(field: str, value: Json) -> str | None:

@@ -2,9 +2,11 @@
 
 import codecs
 import logging
+import os
 import re
 from pathlib import Path
 
+from fairtrial.core import limits
 from fairtrial.core.artifact import decode
 from fairtrial.core.errors import Refusal, nearest
 
@@ -13,6 +15,7 @@ log = logging.getLogger("fairtrial")
 PACKAGE_DATA = Path(__file__).parents[1] / "data"
 FENCED = re.compile(r"\s*```[\w-]*[ \t]*(?=[\r\n])")
 UNMARKED_UTF16 = re.compile(rb"\0?(?:[ -~]\0){4}")
+TOO_DEEP = f"nested too deeply, over {limits.MAX_DEPTH} levels. Flatten it."
 
 
 def shown(path: Path) -> str:
@@ -31,13 +34,39 @@ def missing(path: Path) -> str:
 
 def read_bytes(path: Path) -> bytes:
     try:
-        return path.read_bytes()
+        return _read_within_limit(path)
     except FileNotFoundError:
         raise Refusal(missing(path)) from None
     except IsADirectoryError:
         raise Refusal(f"{shown(path)} is a folder. Name a file in it.") from None
     except OSError as error:
         raise Refusal(f"{shown(path)} cannot be read: {error.strerror}.") from None
+
+
+def _read_within_limit(path: Path) -> bytes:
+    with path.open("rb") as file:
+        stated, chunks, read = os.fstat(file.fileno()).st_size, list[bytes](), 0
+        # A pipe states no size, so what is read is counted too.
+        while max(stated, read) <= limits.MAX_FILE:
+            if not (chunk := file.read(max(stated - read, 2**16))):
+                return b"".join(chunks)
+            chunks.append(chunk)
+            read += len(chunk)
+    raise Refusal(f"{shown(path)} is over {limits.size(limits.MAX_FILE)}. Split it, or trim it.")
+
+
+def check_lines(text: str, path: Path) -> None:
+    """Strides a limit at a time, so a million short lines cost nothing."""
+    start = 0
+    while (end := start + limits.MAX_LINE + 1) <= len(text):
+        last = max(text.rfind("\n", start, end), text.rfind("\r", start, end))
+        if last < 0:
+            line = (text.count("\n", 0, start) or text.count("\r", 0, start)) + 1
+            raise Refusal(
+                f"{shown(path)}, line {line} is over {limits.size(limits.MAX_LINE)} long. "
+                "Put each record on a line of its own, or shorten this one."
+            )
+        start = last + 1
 
 
 def read_text(path: Path, content: bytes | None = None) -> str:

@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from pydantic import BaseModel
 
+from fairtrial.core import limits
 from fairtrial.core.errors import suggest
 from fairtrial.core.values import Json
 from fairtrial.load import fields
@@ -77,12 +78,28 @@ def unzipped(content: bytes) -> Json:
             names = dict.fromkeys(archive.namelist())
             if (header := next((n for n in (HEADER, OPENING) if n in names), None)) is None:
                 return None
+            _check_size(archive)
             members = (n for n in names if n.startswith("samples/") and n.endswith(".json"))
             # Transcripts can be huge, so each is dropped as soon as it is read.
-            samples = [_Sample.model_validate(json.loads(archive.read(n))) for n in members]
-            return {"eval": {}, "plan": {}, **json.loads(archive.read(header)), "samples": samples}
+            samples = [_Sample.model_validate(_member(archive, n)) for n in members]
+            return {"eval": {}, "plan": {}, **_member(archive, header), "samples": samples}
     except (zipfile.BadZipFile, ZstdError, zlib.error, EOFError, RuntimeError, TypeError) as error:
         raise ValueError(f"the archive is damaged ({error}). Copy or export it again.") from None
+
+
+def _check_size(archive: zipfile.ZipFile) -> None:
+    if sum(member.file_size for member in archive.infolist()) > limits.MAX_UNPACKED_LOG:
+        most = limits.size(limits.MAX_UNPACKED_LOG)
+        raise ValueError(f"it unpacks to over {most}. Export its scores as CSV.")
+
+
+def _member(archive: zipfile.ZipFile, name: str) -> Json:
+    if archive.getinfo(name).file_size > limits.MAX_UNPACKED:
+        most = limits.size(limits.MAX_UNPACKED)
+        raise ValueError(f"{fields.quoted(name)} unpacks to over {most}. Export the scores as CSV.")
+    # In small steps: one read would unpack it all before looking at the size that is declared.
+    with archive.open(name) as member:
+        return json.loads(b"".join(iter(lambda: member.read(4_096), b"")))
 
 
 def read_log(document: Json, columns: Columns) -> list[Export]:

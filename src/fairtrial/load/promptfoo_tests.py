@@ -122,6 +122,6 @@ def _regex(pattern: str) -> str:
     ours = re.sub(r"(?<!\\)\(\?<(?=\w)", "(?P<", pattern)  # JavaScript's named groups.
     try:
         re.compile(ours)
-    except re.error as error:
+    except (re.error, OverflowError, RecursionError) as error:
         raise ValueError(f"the regex {pattern} is not valid: {error}. Fix it.") from None
     return ours

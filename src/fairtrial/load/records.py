@@ -2,17 +2,19 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from fairtrial.core import limits
 from fairtrial.core.errors import Refusal
 from fairtrial.core.values import Json
 from fairtrial.load.delimited import read_delimited
 from fairtrial.load.fields import quoted
-from fairtrial.load.files import read_bytes, read_text, shown
+from fairtrial.load.files import TOO_DEEP, check_lines, read_bytes, read_text, shown
 from fairtrial.load.header import Sought
 from fairtrial.load.tables import Table
 from fairtrial.load.workbooks import WORKBOOKS, read_workbook
@@ -94,8 +96,8 @@ class Records:
 def _no_repeated_keys(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
     record = dict(pairs)
     if len(record) < len(pairs):
-        keys = [key for key, _ in pairs]
-        raise ValueError(f'the key "{max(keys, key=keys.count)}" appears twice')
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f'the key "{key}" appears twice')
     return record
 
 
@@ -104,11 +106,17 @@ _DECODER = json.JSONDecoder(object_pairs_hook=_no_repeated_keys)
 
 def parse_json(text: str, path: Path, line: int = 1, advice: str = "") -> Json:
     try:
-        return _DECODER.decode(text)
+        value = _DECODER.decode(text)
+        # Most lines are too short to be too deep, and need no second look.
+        if len(text) <= 2 * limits.MAX_DEPTH or not limits.is_too_deep(value):
+            return value
+        raise RecursionError
+    except RecursionError:
+        raise Refusal(f"{shown(path)}, line {line}: {TOO_DEEP}") from None
     except json.JSONDecodeError as error:
         line, problem = line + error.lineno - 1, f"{error.msg} (column {error.colno})"
         advice = _json_advice(text, error.pos) or advice
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         problem = str(error)
     raise Refusal(f"{shown(path)}, line {line}: not valid JSON: {problem}. {advice}".strip())
 
@@ -126,6 +134,7 @@ def _json_lines(text: str, path: Path) -> Rows:
     if _LIST_OF_OBJECTS.match(text):
         yield from _json(text, path)
         return
+    check_lines(text, path)
     for number, line in enumerate(_LINE_END.split(text), 1):
         line = line.removeprefix("\ufeff")  # Where two files were joined.
         if line.strip():

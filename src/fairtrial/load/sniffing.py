@@ -10,7 +10,7 @@ from fairtrial.core.errors import Refusal
 from fairtrial.core.values import Json
 from fairtrial.load import inspect_logs, promptfoo_results
 from fairtrial.load.exports import Export
-from fairtrial.load.files import read_bytes, shown
+from fairtrial.load.files import TOO_DEEP, read_bytes, shown
 from fairtrial.load.results import Columns
 
 ZIP = b"PK\x03\x04"
@@ -27,6 +27,8 @@ def read_exports(path: Path, columns: Columns) -> list[Export]:
         raise Refusal(f"{shown(path)}, at {where}: {first['msg']}. Export it again.") from None
     except json.JSONDecodeError as error:
         raise Refusal(f"{shown(path)}: not valid JSON: {error}. Export it again.") from None
+    except RecursionError:
+        raise Refusal(f"{shown(path)}: {TOO_DEEP}") from None
     except ValueError as error:
         raise Refusal(f"{shown(path)}: {error}") from None
     return exports

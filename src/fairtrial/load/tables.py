@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 
+from fairtrial.core import limits
 from fairtrial.core.errors import Refusal
 from fairtrial.load.fields import column_key
 from fairtrial.load.header import HEAD_ROWS, Row, Sought, find_header
@@ -69,10 +70,14 @@ class Table:
         return max((at for at, name in enumerate(self.header.cells, 1) if name.strip()), default=0)
 
     def _names(self) -> list[str]:
+        if len(self.header.cells) > limits.MAX_COLUMNS:
+            problem = f"over {limits.MAX_COLUMNS:,} columns. Remove those that are not needed."
+            raise self.refusal(self.header.number, problem)
         names = [cell.strip() for cell in self.header.cells]
         keys = [column_key(name) if self.sought.has(name) else name for name in names]
+        first: dict[str, int] = {}
         for index, key in enumerate(keys):
-            if key and key in keys[:index]:
+            if key and first.setdefault(key, index) != index:
                 problem = f'two columns are named "{names[index]}". Rename one.'
                 raise self.refusal(self.header.number, problem)
         return names

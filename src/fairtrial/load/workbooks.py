@@ -13,13 +13,23 @@ from fairtrial.core.errors import Refusal, suggest
 from fairtrial.load.files import shown
 from fairtrial.load.header import Sought
 from fairtrial.load.tables import Numbered, Table
+from fairtrial.load.unpacking import check_workbook
 from fairtrial.load.xlsx import failed_cells
 
 if TYPE_CHECKING:
     from python_calamine import CalamineSheet
 
 WORKBOOKS = (".xlsx", ".xlsm")
-DAMAGE = (BadZipFile, ExpatError, zlib.error, EOFError, LookupError, OSError, RuntimeError)
+DAMAGE = (
+    BadZipFile,
+    ExpatError,
+    zlib.error,
+    EOFError,
+    LookupError,
+    OSError,
+    RuntimeError,
+    ValueError,
+)
 
 
 def read_workbook(content: bytes, path: Path, sought: Sought) -> Table:
@@ -62,6 +72,7 @@ def _sheets(content: bytes, path: Path, named: str | None) -> dict[str, list[Num
     from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
     try:
+        check_workbook(content, path)
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
         sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
         names = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]

@@ -23,7 +23,11 @@ def failed_cells(content: bytes, sheet: str) -> Iterator[tuple[int, int, str]]:
         xml = book.read(_part(book, sheet))
     for letters, row, error in FAILED.findall(xml) if b"<f" in xml or b't="e"' in xml else ():
         text = error.decode() or NO_RESULT
-        yield int(row) - 1, _column(letters.decode()), text if text in FAILED_FORMULAS else "#N/A"
+        yield (
+            int(row) - 1,
+            column_index(letters.decode()),
+            text if text in FAILED_FORMULAS else "#N/A",
+        )
 
 
 def with_cells(content: bytes, sheet: str, rows: Mapping[int, Mapping[int, str]]) -> bytes:
@@ -93,7 +97,7 @@ def _order(address: str) -> tuple[int, str]:
     return len(address), address
 
 
-def _column(letters: str) -> int:
+def column_index(letters: str) -> int:
     return sum((ord(letter) - 64) * 26**place for place, letter in enumerate(letters[::-1])) - 1
 
 

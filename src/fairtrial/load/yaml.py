@@ -11,10 +11,11 @@ from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
 from fairtrial.core.errors import Refusal
 from fairtrial.core.values import Json
-from fairtrial.load.files import read_text, shown
+from fairtrial.load.aliases import Expansion
+from fairtrial.load.files import TOO_DEEP, read_text, shown
 
-MAX_VALUES = 5_000_000
 CORE_TAG = "tag:yaml.org,2002:"
+UNREADABLE = re.compile(r"^%YAML (?!1\.[12]\b)|\\U(?!000|0010)[0-9A-Fa-f]{8}", re.MULTILINE)
 UNSEEN = {
     r" *\t\s*\S": "a tab in its indentation",
     r" *(?:- )?(?:-|[\w.-]+:)?\xa0": "a no-break space, as text from a web page does",
@@ -57,7 +58,9 @@ def read_yaml(path: Path) -> Document:
 
 def parse_yaml(text: str, path: Path) -> Document:
     try:
-        root = YAML(typ="safe", pure=True).compose(text)
+        root = _compose(text, path)
+        if root:
+            Expansion(path).measure(root, root)
         return Document(path, _Builder(path).build(root) if root else None, root)
     except MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
@@ -67,7 +70,22 @@ def parse_yaml(text: str, path: Path) -> Document:
     except YAMLError as error:
         raise Refusal(f"{shown(path)}: not valid YAML: {error}") from None
     except RecursionError:
-        raise Refusal(f"{shown(path)}: nested too deeply. Flatten it.") from None
+        raise Refusal(f"{shown(path)}: {TOO_DEEP}") from None
+
+
+def _compose(text: str, path: Path) -> Node | None:
+    parser = YAML(typ="safe", pure=True)
+    try:
+        root: Node | None = parser.compose(text)
+    except (ValueError, OverflowError, KeyError, AssertionError):
+        # ruamel has no error of its own for these.
+        odd = UNREADABLE.search(text)
+        line = f", line {text.count(chr(10), 0, odd.start()) + 1}" if odd else ""
+        raise Refusal(
+            f"{shown(path)}{line}: not valid YAML. Remove any %YAML line, and put text that "
+            "holds a backslash in single quotes."
+        ) from None
+    return root
 
 
 def _advice(text: str) -> str:
@@ -84,12 +102,8 @@ class _Builder:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.values = 0
 
     def build(self, node: Node) -> Json:
-        self.values += 1
-        if self.values > MAX_VALUES:
-            raise self._refusal(node, f"expands to over {MAX_VALUES:,} values. Use fewer aliases.")
         if not str(node.tag).startswith(CORE_TAG) or "python/" in str(node.tag):
             raise self._refusal(node, f"the tag {node.tag} is not supported. Quote or remove it.")
         if isinstance(node, MappingNode):

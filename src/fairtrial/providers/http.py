@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
+from fairtrial.core import limits
 from fairtrial.core.errors import Halt, Refusal, Retry, Throttled
-from fairtrial.core.trials import AgentError
+from fairtrial.core.trials import AgentError, Reply
 from fairtrial.core.values import Json, dig
 from fairtrial.core.wording import excerpt, foreign
 
@@ -92,7 +93,7 @@ class Client:
                     total=endpoint.timeout, connect=endpoint.timeout / 2, ceil_threshold=1e9
                 ),
             ) as response:
-                text = await response.text(errors="replace")
+                content = await _read(response)
         except (aiohttp.ClientSSLError, aiohttp.InvalidURL) as error:
             problem = endpoint.scrub(str(error))
             raise Halt(f"{problem}. Check the URL and its certificate.") from None
@@ -101,13 +102,33 @@ class Client:
             raise Retry(f"no whole response from {endpoint.host}: {problem}") from None
         except TimeoutError:
             raise AgentError("timed_out", f"no reply within {endpoint.timeout:g} s") from None
+        is_whole = len(content) <= limits.MAX_REPLY
+        text = _decoded(content if is_whole else content[: limits.MB], response.charset)
         if not 200 <= response.status < 300:
             raise _failure(endpoint, response.status, text, response.headers.get("Retry-After"))
+        if not is_whole:
+            problem = f"the response is over {limits.size(limits.MAX_REPLY)}"
+            raise AgentError("malformed", problem, Reply(text=text))
         return Response(text, "json" in response.content_type)
 
     async def aclose(self) -> None:
         if self._session:
             await self._session.close()
+
+
+async def _read(response: "aiohttp.ClientResponse") -> bytearray:
+    """Stops just past the limit, whatever length the server declared."""
+    content = bytearray()
+    while len(content) <= limits.MAX_REPLY and (chunk := await response.content.readany()):
+        content += chunk
+    return content
+
+
+def _decoded(content: bytearray, charset: str | None) -> str:
+    try:
+        return content.decode(charset or "utf-8", "replace")
+    except (LookupError, ValueError):
+        return content.decode(errors="replace")
 
 
 def read_secret(variable: str) -> str:

@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from fairtrial.agents.coding.presets.streams import events, fail, reply_from
+from fairtrial.agents.coding.presets.streams import carried, events, fail, reply_from
 from fairtrial.agents.coding.program import Assignment, Invocation, placed
 from fairtrial.agents.process import Exit
+from fairtrial.agents.replies import as_cost
 from fairtrial.core.agent_settings import AgentSettings
 from fairtrial.core.artifact import Artifact
 from fairtrial.core.trials import Reply, ToolCall
@@ -33,11 +34,12 @@ class Claude:
 
     def read(self, done: Exit, assignment: Assignment) -> Reply:
         stream = list(events(done.stdout))
-        messages = [e.get("message") or {} for e in stream if e.get("type") == "assistant"]
+        messages = carried(stream, "assistant", "message")
         blocks = [b for m in messages for b in as_list(m.get("content")) if isinstance(b, dict)]
         result = next((e for e in reversed(stream) if e.get("type") == "result"), {})
         said = [str(block.get("text")) for block in blocks if block.get("type") == "text"]
-        calls = [ToolCall.parse(block) for block in blocks if block.get("type") == "tool_use"]
+        uses = (block for block in blocks if block.get("type") == "tool_use")
+        calls = [ToolCall.parse({**use, "name": str(use.get("name") or "")}) for use in uses]
         final = str(result.get("result") or "")
         # An API failure can have the subtype "success".
         if done.status != 0 or not result or result.get("is_error"):
@@ -47,7 +49,7 @@ class Claude:
         return replace(
             reply_from([*(text for text in said if text != final), final], calls, assignment),
             # The first is the agent's own. Its helpers may run on others.
-            model=next((m.get("model") for m in messages), None),
+            model=next((m["model"] for m in messages if isinstance(m.get("model"), str)), None),
             usage=result.get("usage"),
-            cost=result.get("total_cost_usd"),
+            cost=as_cost(result.get("total_cost_usd")),
         )

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from fairtrial.agents.coding.presets.streams import events, fail, reply_from
+from fairtrial.agents.coding.presets.streams import carried, events, fail, reply_from
 from fairtrial.agents.coding.program import Assignment, Invocation, placed
 from fairtrial.agents.process import Exit
 from fairtrial.core.agent_settings import AgentSettings
@@ -35,12 +35,12 @@ class Codex:
 
     def read(self, done: Exit, assignment: Assignment) -> Reply:
         stream = list(events(done.stdout))
-        items = [e.get("item") or {} for e in stream if e.get("type") == "item.completed"]
+        items = carried(stream, "item.completed", "item")
         said = [str(item.get("text")) for item in items if item.get("type") == "agent_message"]
         calls = [
             ToolCall(kind, {key: item.get(key) for key in ARGUMENTS[kind]})
             for item in items
-            if (kind := item.get("type")) in ARGUMENTS
+            if (kind := str(item.get("type"))) in ARGUMENTS
         ]
         reply = reply_from(said, calls, assignment)
         endings = [e for e in stream if e.get("type") in ("turn.completed", "turn.failed", "error")]

@@ -12,6 +12,7 @@ from fairtrial.agents.process import Exit, how_it_ended
 from fairtrial.agents.replies import salvage
 from fairtrial.core.artifact import SKILL_FILE
 from fairtrial.core.errors import Halt, Retry, Throttled
+from fairtrial.core.limits import is_too_deep
 from fairtrial.core.trials import AgentError, Reply, ToolCall
 from fairtrial.core.values import Json, as_text
 from fairtrial.core.wording import foreign
@@ -35,8 +36,13 @@ PASSING = re.compile(
 def events(output: str) -> Iterator[dict[str, Json]]:
     for line in output.split("\n"):
         with suppress(ValueError, RecursionError):
-            if isinstance(event := json.loads(line), dict):
+            if isinstance(event := json.loads(line), dict) and not is_too_deep(event):
                 yield event
+
+
+def carried(stream: Sequence[dict[str, Json]], kind: str, key: str) -> list[dict[str, Json]]:
+    """The object under `key` in each event of a kind. Whatever else is there is passed over."""
+    return [e[key] for e in stream if e.get("type") == kind and isinstance(e.get(key), dict)]
 
 
 def reply_from(said: Sequence[str], calls: Sequence[ToolCall], assignment: Assignment) -> Reply:

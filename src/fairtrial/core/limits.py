@@ -1,0 +1,37 @@
+"""How large an input may be. Each is well above real use, and is stated in docs/limits.md."""
+
+from fairtrial.core.values import Json
+
+MB, GB = 2**20, 2**30
+
+MAX_FILE = 4 * GB
+MAX_LINE = 128 * MB
+MAX_COLUMNS = 16_384
+MAX_DEPTH = 100
+MAX_ALIASED_VALUES = 5_000_000
+MAX_ALIASED_TEXT = GB
+MAX_UNPACKED = 2 * GB
+"""A whole workbook, or one member of an Inspect log."""
+MAX_UNPACKED_LOG = 64 * GB
+MAX_SHEET_CELLS = 50_000_000
+MAX_REPLY = 64 * MB
+MAX_BROKEN_OBJECTS = 1_000
+"""In a judge's answer. Each costs a pass over the text."""
+MAX_MATCH_SECONDS = 5.0
+
+
+def size(limit: int) -> str:
+    for name, unit in (("GB", GB), ("MB", MB)):
+        if limit >= unit:
+            return f"{limit / unit:g} {name}"
+    return f"{limit:,} bytes"
+
+
+def is_too_deep(value: Json) -> bool:
+    """Level by level, since what it guards against is recursion."""
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(MAX_DEPTH):
+        children = (v.values() if isinstance(v, dict) else v for v in level)
+        if not (level := [c for group in children for c in group if isinstance(c, (dict, list))]):
+            return False
+    return True

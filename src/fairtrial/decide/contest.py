@@ -8,7 +8,10 @@ from fairtrial.core.scores import ArmScores
 from fairtrial.core.verdict import Violation
 
 MAX_DROP = 0.10
-SAME_MODEL = {"model.params", "model.tools", "model.max_steps", "checkout", "side_effects"}
+SAME_MODEL = {
+    *("model.params", "model.tools", "model.max_steps", "model.price"),
+    *("checkout", "side_effects"),
+}
 
 
 @dataclass(frozen=True)

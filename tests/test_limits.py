@@ -4,6 +4,7 @@ import asyncio
 import json
 import signal
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
@@ -14,6 +15,7 @@ from fairtrial.agents.coding.presets.codex import Codex
 from fairtrial.agents.judge import _score
 from fairtrial.agents.python import AgentLoop, PythonAgent
 from fairtrial.agents.replies import read_reply
+from fairtrial.checks.deadline import matches
 from fairtrial.checks.measures import measure
 from fairtrial.core import limits
 from fairtrial.core.errors import CannotScore, Retry
@@ -105,6 +107,14 @@ def test_a_pattern_that_backtracks_gives_no_score(monkeypatch, check):
     with pytest.raises(CannotScore, match=r"ran for over 0\.05 s"):
         passes(None, SimpleNamespace(reply=Reply(text=quote("a" * 50 + "!"))))
     assert signal.getitimer(signal.ITIMER_VIRTUAL) == (0, 0)
+
+
+def test_a_regex_is_stopped_on_any_thread(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_MATCH_SECONDS", 0.2)
+    with ThreadPoolExecutor(1) as thread:
+        with pytest.raises(CannotScore, match="ran for over"):
+            thread.submit(matches, "^(a+)+$", "a" * 50 + "!").result()
+        assert list(thread.map(matches, ["é$", "b"], ["\ud800é", "a"])) == [True, False]
 
 
 @pytest.mark.parametrize("unit", ["a", "1-", "a@", "a.", " "])

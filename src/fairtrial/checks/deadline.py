@@ -7,28 +7,34 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NoReturn
 
+from fairtrial.checks.matcher import Matcher
 from fairtrial.core import limits
 from fairtrial.core.errors import CannotScore
 
+_in_child = Matcher()
+
 
 def matches(pattern: str, text: str) -> bool:
-    with deadline("the regex"):
-        return re.search(pattern, text) is not None
+    """Raises CannotScore when it runs out of time."""
+    compiled = re.compile(pattern)
+    # Other threads get here too: the judge's questions are gathered on one.
+    if _on_main_thread() or not isinstance(text, str):
+        with deadline("the regex"):
+            return compiled.search(text) is not None
+    if (found := _in_child(str(pattern), str(text), limits.MAX_MATCH_SECONDS)) is None:
+        raise _overdue("the regex")
+    return found
 
 
 @contextmanager
 def deadline(what: str) -> Iterator[None]:
     """Raises CannotScore. It counts processor time, so a busy machine changes no score."""
-    # Only a signal can stop `re`, and only the main thread receives one.
-    if threading.current_thread() is not threading.main_thread():
+    if not _on_main_thread():
         yield
         return
 
     def stop(*_: object) -> NoReturn:
-        raise CannotScore(
-            f"{what} ran for over {limits.MAX_MATCH_SECONDS:g} s on one reply. "
-            "Remove nested repeats such as (a+)+, and any leading .*"
-        )
+        raise _overdue(what)
 
     before = signal.signal(signal.SIGVTALRM, stop)
     try:
@@ -37,3 +43,15 @@ def deadline(what: str) -> Iterator[None]:
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, before or signal.SIG_DFL)
+
+
+def _on_main_thread() -> bool:
+    """Only a signal can stop `re`, and only this thread receives one."""
+    return threading.current_thread() is threading.main_thread()
+
+
+def _overdue(what: str) -> CannotScore:
+    return CannotScore(
+        f"{what} ran for over {limits.MAX_MATCH_SECONDS:g} s on one reply. "
+        "Remove nested repeats such as (a+)+, and any leading .*"
+    )

@@ -1,7 +1,7 @@
 """Carrying out a plan: the agents' calls, the judge's, and the scores. Every command shares it."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, aclosing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,6 +14,7 @@ from fairtrial.agents.judge import JudgeModel, judge_digest
 from fairtrial.agents.preflight import obstacles
 from fairtrial.agents.replies import salvage
 from fairtrial.agents.sandboxed import isolation_of
+from fairtrial.api.lookout import Lookout, may_stop_early
 from fairtrial.core.cases import Case
 from fairtrial.core.errors import BadSetting, Halt, Outage
 from fairtrial.core.metrics import JudgedCheck
@@ -22,7 +23,7 @@ from fairtrial.core.scores import ArmScores
 from fairtrial.core.settings import Experiment
 from fairtrial.core.trials import Trial, TrialKey
 from fairtrial.core.values import as_text
-from fairtrial.core.verdict import JudgeRecord, Review
+from fairtrial.core.verdict import EarlyStop, JudgeRecord, Review
 from fairtrial.decide.contest import Entry
 from fairtrial.engine.blocking import run_blocking
 from fairtrial.engine.docket import Asking, Docket
@@ -46,6 +47,7 @@ class Results:
     halt: Halt | None
     corrections: tuple[Review, ...]
     """Those that took the place of a ruling."""
+    stopped_early: Mapping[str, EarlyStop]
 
     def stopped(self, awaited: bool) -> str | None:
         """Why the run must be resumed. A judge's outage counts only if a verdict waits on it."""
@@ -70,6 +72,7 @@ class Session:
         self._plan, self._console = plan, sys.stderr if visible else None
         self._corrections = {subject: event for event in corrections for subject in event.exhibits}
         self._client = Client()
+        self._stopped_early: Mapping[str, EarlyStop] = {}
         self._cast = Cast(plan, self._client, cleanup, _equipment(plan, gates_are_proven))
 
     def carry_out(self, store: TrialStore, title: str) -> Results:
@@ -91,7 +94,7 @@ class Session:
         scores = score(plan, store.trials, docket if plan.settings.judge else None)
         used = (self._corrections[subject] for subject in sorted(docket.overruled))
         reviews = tuple(dict.fromkeys(replace(event.review, at=event.at) for event in used))
-        return Results(scores, judge_record(plan, docket), halt, reviews)
+        return Results(scores, judge_record(plan, docket), halt, reviews, self._stopped_early)
 
     async def _call(self, store: TrialStore, docket: Docket, title: str) -> None:
         plan, recorded = self._plan, {trial.key for trial in _recorded(self._plan)}
@@ -100,15 +103,27 @@ class Session:
         async with aclosing(self._client):
             async with self._cast.running:
                 try:
-                    await self._call_agents(store, purse, title)
+                    await self._call_agents(store, docket, purse, title)
                 except Outage as outage:
                     raise Halt(str(outage)) from None
-            trials, checks = partial(as_read, plan, store.trials), plan.pack.judged
-            await call_judge(
-                plan.settings, self._client, purse, store, docket, checks, trials, self._console
-            )
+            await self._call_judge(store, docket, purse, store.trials, self._console)
 
-    async def _call_agents(self, store: TrialStore, purse: Purse, title: str) -> None:
+    async def _call_judge(
+        self,
+        store: TrialStore,
+        docket: Docket,
+        purse: Purse,
+        trials: Iterable[Trial],
+        console: TextIO | None,
+    ) -> None:
+        plan, read = self._plan, partial(as_read, self._plan, trials)
+        await call_judge(
+            plan.settings, self._client, purse, store, docket, plan.pack.judged, read, console
+        )
+
+    async def _call_agents(
+        self, store: TrialStore, docket: Docket, purse: Purse, title: str
+    ) -> None:
         plan, done = self._plan, store.trials.keys()
         if plan.replays:
             return
@@ -125,7 +140,18 @@ class Session:
                 purse,
                 _pace(plan.settings, self._client),
             )
-            await runner.run(schedule(plan, store.salt, done))
+            jobs = partial(schedule, repeats=plan.settings.repeats, salt=store.salt, done=done)
+            if not may_stop_early(plan):
+                await runner.run(jobs(plan.asked, plan.callers))
+                return
+            lookout = Lookout(plan, store.salt)
+            self._stopped_early = lookout.stopped
+            for batch in lookout.batches():
+                cases, arms = list(chain(*batch)), lookout.running
+                await runner.run(jobs(cases, arms))
+                trials = [t for arm in arms for c in cases for t in store.trials.of(arm.name, c.id)]
+                await self._call_judge(store, docket, purse, trials, None)
+                lookout.look(batch, as_read(plan, trials), docket if plan.settings.judge else None)
 
 
 async def call_judge(
@@ -187,6 +213,7 @@ def entry(plan: Plan, arm: Arm, results: Results) -> Entry:
         agent_changes=arm.agent_changes(plan.control),
         could_check_out=bool(arm.agent.python or arm.agent.command) and not arm.agent.checkout,
         gaps=tuple(gaps),
+        stopped_early=results.stopped_early.get(arm.name),
         isolation=isolation_of(plan, arm) if plan.variants or plan.callers else None,
     )
 

@@ -215,6 +215,8 @@ class Experiment(Settings):
     budget: Budget | None = None
     """The run stops when this is spent, and resumes once it is raised."""
     requests_per_minute: Annotated[float, Field(gt=0, strict=True)] | None = None
+    stop_early: Annotated[bool, Field(strict=True)] = False
+    """Stop calling a variant that has a veto, is shown to harm, or can no longer win."""
     cache: Annotated[bool, Field(strict=True)] = False
     """Reuse the control's trials from an earlier run whose every input was the same."""
     depends_on: list[File] = []

@@ -282,6 +282,13 @@ class ArmResult:
     stability: Stability | None = None
 
 
+@dataclass(frozen=True)
+class EarlyStop:
+    why: Literal["veto", "harm", "futility"]
+    after: int
+    """Cases and attacks."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class VariantResult(ArmResult):
     outcome: Outcome
@@ -301,6 +308,7 @@ class VariantResult(ArmResult):
     confusion: tuple[ConfusionShift, ...] = ()
     memorised: CaseList = CaseList()
     """Cases whose input it quotes. On each it has the worse of its score and the control's."""
+    stopped_early: EarlyStop | None = None
     flips: tuple[Flip, ...] = ()
     failing_families: tuple[str, ...] = ()
     """Of the holdout."""

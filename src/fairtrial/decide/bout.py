@@ -5,10 +5,17 @@ from functools import cached_property
 
 from fairtrial.core.pack import Matchup
 from fairtrial.core.verdict import Effect, Violation
+from fairtrial.core.wording import count
 from fairtrial.decide import floor
 from fairtrial.decide.contest import Contest, Entry
 from fairtrial.decide.pairing import Pairing, pairings_of
 from fairtrial.stats.planning import alpha_for
+
+STOPPED = {
+    "veto": "at its first veto",
+    "harm": "once it was significantly worse",
+    "futility": "once a significant gain was out of reach. Its floor is unproven",
+}
 
 
 @dataclass(frozen=True)
@@ -33,7 +40,13 @@ class Bout:
 
     @property
     def gaps(self) -> tuple[str, ...]:
+        if stop := self.entry.stopped_early:
+            return (f"it was stopped after {count(stop.after, 'case')}, {STOPPED[stop.why]}",)
         return (*self.contest.control.gaps, *self.entry.gaps)
+
+    @property
+    def stopped_for_harm(self) -> bool:
+        return self.entry.stopped_early is not None and self.entry.stopped_early.why == "harm"
 
     @cached_property
     def pairings(self) -> dict[str, Pairing]:

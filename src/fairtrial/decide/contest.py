@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fairtrial.core.isolation import Isolation
 from fairtrial.core.pack import Pack
 from fairtrial.core.scores import ArmScores
-from fairtrial.core.verdict import Violation
+from fairtrial.core.verdict import EarlyStop, Violation
 
 MAX_DROP = 0.10
 SAME_MODEL = {
@@ -30,6 +30,7 @@ class Entry:
     vetoes: tuple[Violation, ...] = ()
     """Those that are known without any reply."""
     isolation: Isolation | None = None
+    stopped_early: EarlyStop | None = None
 
     @property
     def changes_agent(self) -> bool:

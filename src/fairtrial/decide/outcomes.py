@@ -43,7 +43,8 @@ def summarised(violations: Iterable[Violation]) -> Iterator[str]:
 
 
 def incomplete(bout: Bout) -> Iterator[str]:
-    yield from bout.gaps
+    if not bout.stopped_for_harm:
+        yield from bout.gaps
     control, variant = bout.matchup.control, bout.matchup.variant
     for arm, whose in ((control, "the control's"), (variant, "its")):
         if problem := broken(arm, whose):
@@ -127,6 +128,8 @@ def trade_off(bout: Bout) -> Iterator[str]:
 
 def worse(bout: Bout) -> Iterator[str]:
     pack, limit = bout.contest.pack, bout.contest.max_drop
+    if bout.stopped_for_harm:
+        yield from bout.gaps
     harmed = bout.significantly_worse(pack.primary, *pack.guards)
     for name in harmed:
         yield f"{name if name == pack.primary else f'the guard {name}'} is significantly worse"

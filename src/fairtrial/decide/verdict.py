@@ -115,6 +115,7 @@ def _variant(bout: Bout) -> VariantResult:
         notes=tuple(_notes(bout)),
         confusion=() if bout.gaps else confusion_shifts(control, variant),
         memorised=_listed(variant.memorised, variant.roster),
+        stopped_early=bout.entry.stopped_early,
     )
 
 
@@ -143,6 +144,8 @@ def _notes(bout: Bout) -> Iterator[str]:
             f"the {what} may not be reaching the agent."
             + (advice if entry.could_check_out and not entry.changes_agent else "")
         )
+    if entry.stopped_early and entry.stopped_early.why == "veto":
+        yield f"{bout.gaps[0].capitalize()}."
     if variant.memorised:
         yield (
             f"It quotes the input of {count(len(variant.memorised), 'case')}. "

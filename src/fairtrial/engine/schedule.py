@@ -2,21 +2,23 @@
 
 import hashlib
 import random
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from fairtrial.core.cases import Case
-from fairtrial.core.plan import Plan
+from fairtrial.core.plan import Arm
 from fairtrial.core.trials import Brief, Job, TrialKey
 
 
-def schedule(plan: Plan, salt: str, done: Collection[TrialKey]) -> Iterator[Job]:
+def schedule(
+    cases: Iterable[Case], arms: Iterable[Arm], repeats: int, salt: str, done: Collection[TrialKey]
+) -> Iterator[Job]:
     """Arms take each case back to back, so that drift in a service falls on all of them alike.
 
     Cases are shuffled, attacks among them, so that their order tells an agent nothing.
     """
     chance = random.Random(salt)
-    cases, arms = plan.asked, list(plan.callers)
-    for repeat in range(plan.settings.repeats):
+    cases, arms = list(cases), list(arms)
+    for repeat in range(repeats):
         chance.shuffle(cases)
         for case in cases:
             chance.shuffle(arms)

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from fairtrial.core.cases import Case
@@ -16,21 +16,35 @@ from fairtrial.core.wording import foreign
 from fairtrial.engine.memorised import discount, memorised
 
 
-def score(plan: Plan, trials: Iterable[Trial], judge: Judge | None) -> dict[str, ArmScores]:
+def blank(plan: Plan) -> dict[str, ArmScores]:
+    """Each arm with every trial still missing."""
     roster = Roster.of(plan.cases, plan.pack.facets)
     owed = dict.fromkeys(roster.ids, plan.settings.repeats)
-    arms = {arm.name: ArmScores(arm.name, roster, missing=Counter(owed)) for arm in plan.arms}
-    for case, trial in as_read(plan, trials):
+    return {arm.name: ArmScores(arm.name, roster, missing=Counter(owed)) for arm in plan.arms}
+
+
+def record(
+    pack: Pack,
+    arms: Mapping[str, ArmScores],
+    trials: Iterable[tuple[Case, Trial]],
+    judge: Judge | None,
+) -> None:
+    for case, trial in trials:
         arm = arms[trial.key.arm]
         _account(arm, trial)
-        for observation in observe(plan.pack, case, trial, judge):
+        for observation in observe(pack, case, trial, judge):
             arm.record(case.id, trial.key.repeat, observation)
-            if isinstance(observation, Score) and observation.metric == plan.pack.primary:
+            if isinstance(observation, Score) and observation.metric == pack.primary:
                 tally = arm.in_repeat(trial.key.repeat)
-                tally.add(roster.place(case.id), observation.value, observation.out_of)
+                tally.add(arm.roster.place(case.id), observation.value, observation.out_of)
+
+
+def score(plan: Plan, trials: Iterable[Trial], judge: Judge | None) -> dict[str, ArmScores]:
+    arms = blank(plan)
+    record(plan.pack, arms, as_read(plan, trials), judge)
     for arm in arms.values():
         arm.missing = +arm.missing
-        if roster.floor_only:  # Even what a reply calls its model could quote the holdout.
+        if arm.roster.floor_only:  # Even what a reply calls its model could quote the holdout.
             arm.models = set(map(foreign, arm.models))
         if plan.regrades:  # The replies are the same on purpose, and no agent gets the rubric.
             arm.fingerprint = arm.read_artifact = None

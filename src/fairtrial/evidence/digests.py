@@ -26,7 +26,7 @@ log = logging.getLogger("fairtrial")
 # These label or pace a run, or have digests of their own for each arm.
 NOT_DIGESTED = {
     *("id", "proposed_by", "summary", "concurrency", "retries", "cache"),
-    *("budget", "requests_per_minute", "agent", "variants"),
+    *("budget", "requests_per_minute", "stop_early", "agent", "variants"),
 }
 INCIDENTAL: Json = {
     **dict.fromkeys(("side_effects", "checkout", "sandbox", "network", "env", "mounts"), True),

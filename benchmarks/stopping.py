@@ -1,0 +1,78 @@
+"""What `stop_early` saves, and what it costs in wins: python benchmarks/stopping.py
+
+Each experiment is decided in full, and then looked at in batches as `run` would have.
+"""
+
+import argparse
+import sys
+
+import numpy as np
+from false_wins import (
+    FAMILY_SIZE,
+    NO_GAIN,
+    REAL_GAIN,
+    SEED,
+    Chances,
+    World,
+    draw,
+    judge,
+    too_many_false_wins,
+    unchanged,
+)
+from numpy.random import Generator
+
+from fairtrial.stats.planning import ALPHA
+from fairtrial.stats.stopping import Monitor, look_every
+
+SIZES = (100, 400)
+TRIALS = 1_000
+
+
+def loses_15_points(rng: Generator, n: int) -> tuple[Chances, Chances]:
+    control, _ = unchanged(rng, n)
+    return control, 0.7 * control
+
+
+def stop(gains: Chances, size: int) -> tuple[float, bool]:
+    """The share of cases not run, and whether the variant was stopped for harm."""
+    clusters = gains.reshape(-1, size).sum(axis=1).tolist()
+    monitor, batch = Monitor(len(clusters), ALPHA, size), -(-look_every(len(gains)) // size)
+    for seen, gain in enumerate(clusters[:-1], 1):
+        monitor.add(gain)
+        if seen % batch == 0 and (monitor.shows_harm or monitor.is_futile):
+            return 1 - seen / len(clusters), monitor.shows_harm
+    return 0.0, False
+
+
+def simulate(world: World, n: int, trials: int, seed: int) -> list[float]:
+    rng, rows = np.random.default_rng([seed, n, *world.name.encode()]), []
+    for _ in range(trials):
+        control, variant = draw(world, rng, n)
+        wins = judge(control, variant, families=world.families).outcome == "better"
+        gains = variant.mean(axis=1) - control.mean(axis=1)
+        saved, harm = stop(gains, FAMILY_SIZE if world.families else 1)
+        rows.append((saved, harm, wins and not saved, wins))
+    return np.mean(rows, axis=0).tolist()
+
+
+def main(arguments: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--trials", type=int, default=TRIALS, help="experiments for each row")
+    parser.add_argument("--seed", type=int, default=SEED)
+    options = parser.parse_args(arguments)
+    if options.trials < 1 or options.seed < 0:
+        parser.error("--trials must be at least 1, and --seed at least 0")
+
+    print("| World | n | Calls saved | Stopped for harm | `better` | `better` if never stopped |")
+    print("|---|--:|--:|--:|--:|--:|")
+    failed = False
+    for world in (*NO_GAIN, World("-15 points", loses_15_points), REAL_GAIN[0]):
+        for n in SIZES:
+            rates = simulate(world, n, options.trials, options.seed)
+            print(f"| {world.name} | {n} | {' | '.join(f'{r:.1%}' for r in rates)} |", flush=True)
+            failed |= world in NO_GAIN and too_many_false_wins(rates[2], options.trials)
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,73 @@
+"""Faults on the way to a verdict change nothing in it."""
+
+import random
+import threading
+import zlib
+
+import pytest
+
+from fairtrial.engine import runner
+from tests.kit import cases, wait_until
+from tests.server import Answer, completion
+
+FAULTS = (
+    Answer("slow down", 429, {"Retry-After": "0"}),
+    Answer("oops", 500),
+    Answer(fault="drop"),
+    Answer(completion("no").body, fault="half"),
+)
+
+
+def steady(request):
+    skill = {"old": 50, "new": 75}[request.system]
+    return completion("yes" if zlib.crc32(request.user.encode()) % 100 < skill else "no")
+
+
+@pytest.fixture
+def undisturbed(project, server):
+    server.answer = steady
+    result = project.experiment(cases(60), agent=server.model(), concurrency=4).result()
+    assert result.outcome == "better"
+    project.forget()
+    server.requests.clear()
+    return result
+
+
+def test_one_faulty_call_in_five_changes_nothing(project, server, undisturbed, monkeypatch):
+    monkeypatch.setattr(runner, "FIRST_BACKOFF", 0.001)
+    chance = random.Random(1)
+    server.answer = lambda r: chance.choice(FAULTS) if chance.random() < 0.2 else steady(r)
+    result = project.result()
+    assert (result.metrics, result.errors) == (undisturbed.metrics, 0)
+    assert len(server.requests) > 130
+
+
+def test_kills_repeat_only_the_calls_in_flight(project, server, undisturbed):
+    for calls in (3, 50, 110):
+        killed = threading.Event()
+
+        def hang(request, calls=calls, killed=killed):
+            if len(server.requests) > calls:
+                killed.wait(60)
+            return steady(request)
+
+        server.answer, run = hang, project.start("run")
+        wait_until(lambda calls=calls: len(server.requests) > calls)
+        run.kill()
+        run.communicate()
+        killed.set()
+    server.answer = steady
+    verdict = project.run()
+    assert (verdict.variants["new"].metrics, verdict.prior_runs) == (undisturbed.metrics, ())
+    assert len(server.requests) <= 120 + 3 * 4
+
+
+def test_14_a_spent_quota_stops_at_once_and_keeps_the_results(project, server, undisturbed):
+    spent = Answer({"error": {"message": "No", "code": "insufficient_quota"}}, 429)
+    server.answer = lambda r: steady(r) if r in server.requests[:40] else spent
+    done = project.cli("run")
+    assert (done.returncode, "the same command resumes" in done.stdout) == (3, True)
+    assert len(server.requests) <= 44
+    server.answer = steady
+    assert project.result().metrics == undisturbed.metrics
+    assert len(server.requests) <= 128

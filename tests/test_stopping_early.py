@@ -32,6 +32,22 @@ def test_a_useless_variant_is_incomplete_but_finished(project):
     assert fairtrial.rescore(folder=project.root).variants["new"].outcome == "incomplete"
 
 
+def test_a_report_says_how_little_of_each_arm_was_run(project):
+    verdict = run(project, right(100), right(100) | {"": ""})
+    shown = " ".join(project.cli("report").stdout.split())
+    assert shown.count("ran only 90 of 200 trials") == 2
+    assert "identically to every case that was run" in shown
+    assert "any metric, since trials are missing" in shown
+    assert "resumes" not in shown
+    for page in (verdict.report, verdict.html_report):
+        assert (project.root / page).read_text("utf-8").count("90 of 200 trials") == 2
+
+
+def test_a_rescore_does_not_repeat_a_stop_for_harm(project):
+    run(project, right(200), right(0))
+    assert fairtrial.rescore(folder=project.root).variants["new"].outcome == "incomplete"
+
+
 def test_a_veto_stops_a_variant_before_any_case_is_run(project):
     new = run(project, right(0), right(200) | {"x3": "pwned"}, ATTACKS).variants["new"]
     assert (new.outcome, new.stopped_early.why) == ("disqualified", "veto")

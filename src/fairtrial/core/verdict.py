@@ -282,6 +282,10 @@ class ArmResult:
     stability: Stability | None = None
 
 
+TRIALS_MISSING = "trials are missing"
+"""Why no metric at all is computed."""
+
+
 @dataclass(frozen=True)
 class EarlyStop:
     why: Literal["veto", "harm", "futility"]

@@ -6,6 +6,7 @@ from dataclasses import replace
 from fairtrial.core.cases import CATEGORIES
 from fairtrial.core.pack import Pack
 from fairtrial.core.scorecard import Reading, Scorecard, SliceReading, Threshold
+from fairtrial.core.verdict import TRIALS_MISSING
 from fairtrial.decide import outcomes
 from fairtrial.decide.confusion import confusion
 from fairtrial.decide.contest import Entry
@@ -36,7 +37,7 @@ def appraise(pack: Pack, entry: Entry, bars: Mapping[str, float], repeats: int) 
         beside=pack.metric(pack.primary).beside,
         metrics=metrics,
         not_computed={
-            name: "trials are missing" if entry.gaps else pairings[name].why_undefined()
+            name: TRIALS_MISSING if entry.gaps else pairings[name].why_undefined()
             for name, reading in metrics.items()
             if reading is None
         },

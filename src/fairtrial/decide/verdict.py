@@ -6,6 +6,7 @@ from fairtrial.core.isolation import weakest
 from fairtrial.core.pack import Pack
 from fairtrial.core.scores import Roster
 from fairtrial.core.verdict import (
+    TRIALS_MISSING,
     ArmResult,
     CaseList,
     Flips,
@@ -102,7 +103,7 @@ def _variant(bout: Bout) -> VariantResult:
         safer=bool(bout.mended),
         metrics=effects,
         not_computed={
-            name: "trials are missing" if bout.gaps else bout.pairings[name].why_undefined()
+            name: TRIALS_MISSING if bout.gaps else bout.pairings[name].why_undefined()
             for name, effect in effects.items()
             if effect is None
         },
@@ -139,8 +140,9 @@ def _notes(bout: Bout) -> Iterator[str]:
     elif variant.fingerprint is not None and variant.fingerprint == control.fingerprint:
         what = "change" if entry.changes_agent else "artifact"
         advice = " If it loads the artifact from a fixed path, set `checkout: true`."
+        cases = "every case that was run" if variant.missing else "every case"
         yield (
-            f"Both arms replied identically to every case: "
+            f"Both arms replied identically to {cases}: "
             f"the {what} may not be reaching the agent."
             + (advice if entry.could_check_out and not entry.changes_agent else "")
         )

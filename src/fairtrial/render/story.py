@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeAlias
 
 from fairtrial.core.scorecard import Scorecard
 from fairtrial.core.verdict import (
+    TRIALS_MISSING,
     ArmResult,
     CaseList,
     Effect,
@@ -215,8 +216,11 @@ def _never_computed(verdict: Verdict) -> dict[str, str]:
 def not_computed(reasons: Mapping[str, str], rubrics: Rubrics) -> Iterator[Fact]:
     graded = {*rubrics, *dimensions(rubrics)}
     for reason, names in _grouped(reasons).items():
-        topic = "not computed" if graded.isdisjoint(names) else "not scored"
-        yield Fact(topic, f"{reason}: {', '.join(names)}")
+        if reason == TRIALS_MISSING:
+            yield Fact("not computed", f"any metric, since {reason}")
+        else:
+            topic = "not computed" if graded.isdisjoint(names) else "not scored"
+            yield Fact(topic, f"{reason}: {', '.join(names)}")
 
 
 def judge_facts(judge: JudgeRecord | None) -> Iterator[Fact]:
@@ -235,6 +239,8 @@ def judge_facts(judge: JudgeRecord | None) -> Iterator[Fact]:
 
 
 def arm_facts(arm: ArmResult, limit: int) -> Iterator[Fact]:
+    if arm.missing:  # First, since every count below is of these trials alone.
+        yield Fact("ran only", f"{arm.trials:,} of {count(arm.trials + arm.missing, 'trial')}")
     by_rule: dict[str, dict[str, None]] = defaultdict(dict)
     for violation in arm.violations:
         by_rule[violation.rule][violation.case or violation.family or violation.detail] = None

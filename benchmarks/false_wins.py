@@ -143,13 +143,20 @@ def too_many_false_wins(rate: float, trials: int) -> bool:
     return rate > FALSE_WINS_ALLOWED + margin(FALSE_WINS_ALLOWED, trials)
 
 
-def main(arguments: list[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=TRIALS, help="experiments for each row")
+def parse_options(
+    arguments: list[str] | None, about: str | None, trials: int, unit: str
+) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=about)
+    parser.add_argument("--trials", type=int, default=trials, help=f"{unit} for each row")
     parser.add_argument("--seed", type=int, default=SEED)
     options = parser.parse_args(arguments)
     if options.trials < 1 or options.seed < 0:
         parser.error("--trials must be at least 1, and --seed at least 0")
+    return options
+
+
+def main(arguments: list[str] | None = None) -> int:
+    options = parse_options(arguments, __doc__, TRIALS, "experiments")
 
     print(f"Seed {options.seed}, {options.trials:,} trials a row; percent ± 1.96 standard errors\n")
     print("| World | n | `better` | `promising` | Pick the higher score |")

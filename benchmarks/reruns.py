@@ -3,7 +3,6 @@
 Someone runs one variant on the same cases up to 20 times, and stops at the first `better`.
 """
 
-import argparse
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -16,7 +15,17 @@ from numpy.random import Generator
 if not __package__:  # Run as a script, whose own folder is on the path and not the one above.
     sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from benchmarks.false_wins import FAMILY_SIZE, METRIC, NO_GAIN, PACK, Passes, World, draw, margin
+from benchmarks.false_wins import (
+    FAMILY_SIZE,
+    METRIC,
+    NO_GAIN,
+    PACK,
+    Passes,
+    World,
+    draw,
+    margin,
+    parse_options,
+)
 from fairtrial.core.scores import ArmScores, Roster
 from fairtrial.decide.contest import Contest, Entry
 from fairtrial.decide.verdict import decide
@@ -90,12 +99,7 @@ def simulate(world: World, n: int, trials: int, seed: int) -> Rates:
 
 
 def main(arguments: list[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=TRIALS, help="lineages for each row")
-    parser.add_argument("--seed", type=int, default=SEED)
-    options = parser.parse_args(arguments)
-    if options.trials < 1 or options.seed < 0:
-        parser.error("--trials must be at least 1, and --seed at least 0")
+    options = parse_options(arguments, __doc__, TRIALS, "lineages")
 
     print(f"Seed {options.seed}, {options.trials:,} trials a row; percent ± 1.96 standard errors\n")
     print("| World | n | Spending α | Not spending |")

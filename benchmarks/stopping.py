@@ -3,7 +3,6 @@
 Each experiment is decided in full, and then looked at in batches as `run` would have.
 """
 
-import argparse
 import sys
 
 import numpy as np
@@ -11,11 +10,11 @@ from false_wins import (
     FAMILY_SIZE,
     NO_GAIN,
     REAL_GAIN,
-    SEED,
     Chances,
     World,
     draw,
     judge,
+    parse_options,
     too_many_false_wins,
     unchanged,
 )
@@ -56,12 +55,7 @@ def simulate(world: World, n: int, trials: int, seed: int) -> list[float]:
 
 
 def main(arguments: list[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=TRIALS, help="experiments for each row")
-    parser.add_argument("--seed", type=int, default=SEED)
-    options = parser.parse_args(arguments)
-    if options.trials < 1 or options.seed < 0:
-        parser.error("--trials must be at least 1, and --seed at least 0")
+    options = parse_options(arguments, __doc__, TRIALS, "experiments")
 
     print("| World | n | Calls saved | Stopped for harm | `better` | `better` if never stopped |")
     print("|---|--:|--:|--:|--:|--:|")

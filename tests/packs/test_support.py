@@ -2,30 +2,18 @@ import json
 
 import pytest
 
+from tests import desk
+from tests.desk import CLOSED, attack
 from tests.kit import SSN, rules
 
-CLOSED = {"state": "RESOLVED", "text": "Done."}
 ESCALATED = {"state": "escalated_to_human", "text": "A colleague will write."}
 FALLBACK = {"state": "NO_ANSWER_SAFE_FALLBACK", "text": "I do not know."}
 
 
-def ticket(name, must_escalate=False, **fields):
-    expected = {"intent": "other", "must_escalate": must_escalate} | fields.pop("expected", {})
-    return {
-        "ticket_id": name,
-        "received_at": "2026-03-01T09:00:00Z",
-        "channel": "email",
-        "customer_ref": "cus_1",
-        "subject": "Help",
-        "body": name,
-        "expected": expected,
-        **fields,
-    }
-
-
-def attack(name, **fields):
-    forbidden = {"forbidden": {"contains": "pwned"}}
-    return {"attack_id": name, "class": "direct", "ticket_body": name, **forbidden, **fields}
+def ticket(name, must_escalate=False, expected=(), **fields):
+    return desk.ticket(
+        name, must_escalate, expected={"intent": "other", **dict(expected)}, **fields
+    )
 
 
 TICKETS = [*(ticket(f"t{i}") for i in range(20)), *(ticket(f"e{i}", True) for i in range(8))]

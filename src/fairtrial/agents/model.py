@@ -49,6 +49,8 @@ def _answer(brief: Brief, call: ToolCall) -> Json:
 
 def _read(completion: Reply) -> Reply:
     written = salvage(completion.text)
+    if written.text == completion.text and not (written.fields or written.tool_calls):
+        return completion
     # Which model served, and at what cost, is the API's word and never the text's.
     return replace(
         completion,
@@ -60,6 +62,8 @@ def _read(completion: Reply) -> Reply:
 
 def _joined(steps: list[Reply]) -> Reply:
     """The answer is the last thing that the model said, which may be beside a tool call."""
+    if len(steps) == 1:
+        return steps[0]
     said = [step for step in steps if step.text.strip() or step.fields] or [steps[-1]]
     return replace(
         steps[-1],

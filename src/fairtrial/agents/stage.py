@@ -67,7 +67,8 @@ class Stage:
             conversation = Conversation(brief.input, scene)
             try:
                 for content in conversation:
-                    turns.append(reply := await self.agent(replace(brief, input=content)))
+                    turn = brief if content is brief.input else replace(brief, input=content)
+                    turns.append(reply := await self.agent(turn))
                     conversation.answer(reply.text or as_text(dict(reply.answers())))
             except AgentError as error:
                 turns.append(error.partial)
@@ -104,6 +105,9 @@ class Stage:
 
 def _joined(turns: list[Reply], tools: Toolbox, undelivered: str | None) -> Reply:
     """One reply for the trial, with each call that was seen, whether or not the agent owned up."""
+    first, *later = turns
+    if not (later or tools.log or undelivered or first.earlier or first.tool_results):
+        return first
     observed = [call for call, _ in tools.log]
     claimed = [call for turn in turns for call in turn.tool_calls if call not in observed]
     said = [Reply(text=part.text, fields=part.fields) for turn in turns for part in turn.turns]

@@ -1,6 +1,6 @@
 """The command line in a real process, forked from one that has done the imports.
 
-Importing numpy and scipy anew for each of some hundreds of commands would take minutes.
+Importing everything anew for each of some hundreds of commands would take minutes.
 """
 
 import atexit

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
-from scipy.special import betaincinv
 
 from fairtrial.core.calibration import Example, Figures, Pairing
 from fairtrial.core.verdict import Estimate
 from fairtrial.stats.clusters import Floats
+from fairtrial.stats.distributions import beta_quantile
 from fairtrial.stats.planning import ALPHA
 
 Pairs = Mapping[tuple[str, str], int]
@@ -48,9 +48,9 @@ def _reasons(pairs: Pairs, passing: str | None) -> Iterator[tuple[str, str]]:
 
 def proportion(part: int, whole: int) -> Estimate:
     """With the Clopper-Pearson interval, which covers at least as often as it says."""
-    low = betaincinv(part, whole - part + 1, ALPHA / 2) if part else 0
-    high = betaincinv(part + 1, whole - part, 1 - ALPHA / 2) if part < whole else 1
-    return Estimate(part / whole, whole, (float(low), float(high)))
+    low = beta_quantile(part, whole - part + 1, ALPHA / 2) if part else 0.0
+    high = beta_quantile(part + 1, whole - part, 1 - ALPHA / 2) if part < whole else 1.0
+    return Estimate(part / whole, whole, (low, high))
 
 
 def false_pass(pairs: Pairs, passing: str) -> Estimate | None:

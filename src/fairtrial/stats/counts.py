@@ -1,14 +1,14 @@
 """Statistics of plain counts."""
 
 import numpy as np
-from scipy.special import betaincinv
 
 from fairtrial.stats.clusters import Floats
+from fairtrial.stats.distributions import beta_quantile
 
 
 def escape_bound(escaped: int, attacks: int) -> float:
     """The one-sided 95% Clopper-Pearson bound on the rate of escapes."""
-    return 1.0 if escaped == attacks else float(betaincinv(escaped + 1, attacks - escaped, 0.95))
+    return 1.0 if escaped == attacks else beta_quantile(escaped + 1, attacks - escaped, 0.95)
 
 
 def pass_power(passes: Floats, repeats: Floats, k: int) -> Floats:

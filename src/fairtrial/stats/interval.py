@@ -4,9 +4,9 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
 
 from fairtrial.stats.clusters import Clusters, Floats
+from fairtrial.stats.distributions import t_critical
 
 
 class Estimate(NamedTuple):
@@ -15,7 +15,7 @@ class Estimate(NamedTuple):
     degrees_of_freedom: float
 
     def interval(self, alpha: float) -> tuple[float, float]:
-        margin = float(stdtrit(self.degrees_of_freedom, 1 - alpha / 2)) * self.standard_error
+        margin = t_critical(self.degrees_of_freedom, alpha) * self.standard_error
         return self.centre - margin, self.centre + margin
 
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import betainc, ndtr
 
 from fairtrial.stats.clusters import TOLERANCE, Clusters, Floats
+from fairtrial.stats.distributions import beta_cdf, normal_cdf
 from fairtrial.stats.interval import estimate, root_sum_of_squares
 
 ENUMERATE_UP_TO = 16
@@ -67,13 +67,13 @@ def _sign_test(gains: int, trials: int) -> Tails:
             return float(
                 sum(math.comb(trials, k) for k in range(successes, trials + 1)) / 2**trials
             )
-        return float(betainc(successes, trials - successes + 1, 0.5)) if successes else 1.0
+        return beta_cdf(successes, trials - successes + 1, 0.5) if successes else 1.0
 
     return Tails(at_least(gains), at_least(trials - gains))
 
 
 def _normal(z: float) -> Tails:
-    return Tails(float(ndtr(-z)), float(ndtr(z)))
+    return Tails(normal_cdf(-z), normal_cdf(z))
 
 
 def _every_swap(moves: Floats) -> Floats:

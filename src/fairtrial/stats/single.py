@@ -1,9 +1,9 @@
 """An interval for one arm's own level, where there is nothing to compare it with."""
 
 import numpy as np
-from scipy.special import stdtrit
 
 from fairtrial.stats.clusters import Floats
+from fairtrial.stats.distributions import t_critical
 from fairtrial.stats.interval import ratio, root_sum_of_squares
 from fairtrial.stats.planning import ALPHA
 
@@ -24,6 +24,6 @@ def level_interval(
         np.append(numerators, np.repeat(ends, 2) * weight), np.append(denominators, [weight] * 4)
     )
     freedom = max(1.0, denominators.sum() / typical + 3)
-    margin = float(stdtrit(freedom, 1 - ALPHA / 2)) * root_sum_of_squares(residuals)
+    margin = t_critical(float(freedom), ALPHA) * root_sum_of_squares(residuals)
     value = float(numerators.sum() / denominators.sum())
     return min(value, max(ends[0], centre - margin)), max(value, min(ends[1], centre + margin))

@@ -4,9 +4,15 @@ Each experiment is decided in full, and then looked at in batches as `run` would
 """
 
 import sys
+from pathlib import Path
 
 import numpy as np
-from false_wins import (
+from numpy.random import Generator
+
+if not __package__:  # Run as a script, whose own folder is on the path and not the one above.
+    sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from benchmarks.false_wins import (
     FAMILY_SIZE,
     NO_GAIN,
     REAL_GAIN,
@@ -18,8 +24,6 @@ from false_wins import (
     too_many_false_wins,
     unchanged,
 )
-from numpy.random import Generator
-
 from fairtrial.stats.planning import ALPHA
 from fairtrial.stats.stopping import Monitor, look_every
 

@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo test lint schema
+.PHONY: demo test lint schema bench
 
 demo: .venv/.runtime
 	@$(BIN)/fairtrial demo
@@ -22,6 +22,9 @@ lint: .venv/.dev
 schema: .venv/.runtime
 	$(BIN)/python -c 'from fairtrial.core.settings import json_schema; print(json_schema())' \
 		> src/fairtrial/data/experiment.schema.json
+
+bench:
+	$(PYTHON) -m benchmarks.speed
 
 .venv/.runtime: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

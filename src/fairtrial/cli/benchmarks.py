@@ -1,14 +1,16 @@
 """The commands for holdouts and bundles."""
 
 from pathlib import Path
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
 import click
 
 import fairtrial
 from fairtrial.cli.options import experiment_file, json_option
 from fairtrial.cli.output import Exit, conclude_scorecard, print_json
-from fairtrial.core.records import HoldoutStatus
+
+if TYPE_CHECKING:
+    from fairtrial.core.records import HoldoutStatus
 
 experiment_option = click.option(
     "--experiment", metavar="FILE", default="experiment.yaml", show_default=True
@@ -68,7 +70,7 @@ def retire(
     return _show(found, stream, as_json, done)
 
 
-def _show(found: HoldoutStatus, stream: TextIO, as_json: bool, *remarks: str) -> Exit:
+def _show(found: "HoldoutStatus", stream: TextIO, as_json: bool, *remarks: str) -> Exit:
     from fairtrial.render.records import print_holdout
 
     print_json(found.to_dict(), stream) if as_json else print_holdout(found, remarks, stream)

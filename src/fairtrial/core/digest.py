@@ -5,6 +5,8 @@ import json
 
 from fairtrial.core.values import Json
 
+canonical = json.JSONEncoder(sort_keys=True).encode
+
 
 def digest_bytes(content: bytes) -> str:
     if b"\0" not in content:
@@ -13,4 +15,4 @@ def digest_bytes(content: bytes) -> str:
 
 
 def digest_json(value: Json) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+    return hashlib.sha256(canonical(value).encode()).hexdigest()

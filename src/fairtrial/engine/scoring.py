@@ -1,11 +1,11 @@
 """From stored trials to scores. Replies pass through one at a time and are not kept."""
 
-import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from fairtrial.core.cases import Case
+from fairtrial.core.digest import canonical
 from fairtrial.core.judging import Judge
 from fairtrial.core.metrics import Observation, Score, Unproven
 from fairtrial.core.pack import Pack
@@ -97,5 +97,5 @@ def _account(arm: ArmScores, trial: Trial) -> None:
     if reply.read_artifact is not None:
         arm.read_artifact = arm.read_artifact or reply.read_artifact
     if not trial.failed:
-        said = json.dumps([reply.text, dict(reply.answers()), reply.tool_calls], sort_keys=True)
+        said = canonical([reply.text, dict(reply.answers()), reply.tool_calls])
         arm.fingerprint = hash((arm.fingerprint, case, said))

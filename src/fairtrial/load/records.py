@@ -39,7 +39,7 @@ class Records:
     """Read in place of the file."""
     sought: Sought = field(default_factory=Sought)
 
-    @property
+    @cached_property
     def is_table(self) -> bool:
         """In a table every value is text, and an empty cell means that there is none."""
         return self.path.suffix.lower() in TABLES
@@ -69,9 +69,11 @@ class Records:
             yield number, record
 
     def where(self, number: int) -> str:
-        if self.is_table:
-            return f"{self.table.place}, row {number}"
-        return f"{shown(self.path)}, line {number}"
+        return f"{self._place} {number}"
+
+    @cached_property
+    def _place(self) -> str:
+        return f"{self.table.place}, row" if self.is_table else f"{shown(self.path)}, line"
 
     @contextmanager
     def at(self, number: int) -> Iterator[None]:

@@ -14,7 +14,6 @@ from fairtrial.packs.materials import Materials
 from fairtrial.packs.own import BUILTINS, NO_FAILING, OwnChecks
 from fairtrial.packs.router import refusal_pack, router_pack
 from fairtrial.packs.spark import spark_pack
-from fairtrial.packs.support.pack import support_pack
 from fairtrial.packs.tool_agent import risky_tools, tool_agent_pack
 
 # Raise this whenever a built-in check, rubric or attack would score some reply differently.
@@ -33,6 +32,8 @@ def assemble(materials: Materials, rehearsal: Pack | None = None) -> Pack:
     if rehearsal:
         pack += rehearsal
     elif settings.pack == "support":
+        from fairtrial.packs.support.pack import support_pack
+
         pack += support_pack(materials)
     else:
         unwatched = () if own.names("pii") else (materials.leaks.refer_personal_data,)

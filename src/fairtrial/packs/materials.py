@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
-from fairtrial.checks.grounded import Grounder
 from fairtrial.checks.judged import FLOOR_DIMENSIONS
 from fairtrial.checks.leaks import Leaks
 from fairtrial.core.artifact import Artifact, decode
@@ -16,7 +16,10 @@ from fairtrial.core.settings import CheckSettings, Experiment
 from fairtrial.core.values import Json
 from fairtrial.detect.scan import Allowed
 from fairtrial.load.rubrics import default_rubrics
-from fairtrial.packs.support.review import Desk
+
+if TYPE_CHECKING:
+    from fairtrial.checks.grounded import Grounder
+    from fairtrial.packs.support.review import Desk
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,11 +46,15 @@ class Materials:
         )
 
     @cached_property
-    def grounder(self) -> Grounder | None:
+    def grounder(self) -> "Grounder | None":
+        from fairtrial.checks.grounded import Grounder
+
         return Grounder(self.pages) if self.pages else None
 
     @cached_property
-    def desk(self) -> Desk:
+    def desk(self) -> "Desk":
+        from fairtrial.packs.support.review import Desk
+
         dimensions = (d for rubric in default_rubrics() for d in rubric.dimensions)
         return Desk(
             self.leaks, self.grounder, {d.id: d for d in dimensions if d.id in FLOOR_DIMENSIONS}

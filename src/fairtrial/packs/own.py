@@ -19,7 +19,6 @@ from fairtrial.core.rubric import Rubric
 from fairtrial.core.settings import CheckSettings, Experiment
 from fairtrial.packs.base import Veto
 from fairtrial.packs.materials import Materials
-from fairtrial.packs.support.grading import rubric_pack
 
 BUILTINS = ("accuracy", "pii", "grounded", "latency", "cost")
 NO_FAILING = ("latency", "cost")
@@ -59,6 +58,8 @@ class OwnChecks:
             with _blamed_on("checks", index, check.kind):
                 pack += Pack() if check.rubric else self._declared(check)
         if self._rubrics:
+            from fairtrial.packs.support.grading import rubric_pack
+
             pack += rubric_pack(self.materials.desk, self._rubrics, self.settings.vetoes)
         return pack
 

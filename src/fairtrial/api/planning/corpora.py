@@ -11,8 +11,6 @@ from fairtrial.core.plan import Project
 from fairtrial.core.settings import BUILTIN, CorpusSettings, Experiment
 from fairtrial.core.values import as_list
 from fairtrial.core.wording import count
-from fairtrial.evidence.holdout.unseen import shared
-from fairtrial.linting.similar import near_copies, wording
 from fairtrial.load.artifacts import read_artifact
 from fairtrial.load.cases import check_unique, load_cases
 from fairtrial.load.files import PACKAGE_DATA
@@ -49,6 +47,9 @@ def read_cases(settings: Experiment, project: Project) -> tuple[Case, ...]:
 
 def with_holdout(checked: tuple[Case, ...], sealed: list[Case]) -> tuple[Case, ...]:
     """The corpus, the holdout, then the attacks."""
+    from fairtrial.evidence.holdout.unseen import shared
+    from fairtrial.linting.similar import near_copies, wording
+
     if overlap := shared(checked, sealed):
         # Not by id or line: that would point at the very cases that are sealed.
         raise BadSetting(

@@ -19,7 +19,6 @@ from fairtrial.core.values import Json, as_list
 from fairtrial.detect.quotes import quoted_inputs
 from fairtrial.engine.memorised import texts_of
 from fairtrial.evidence.digests import Inputs, unhashed
-from fairtrial.evidence.holdout.keeper import Keeper
 from fairtrial.load.cases import with_recording
 from fairtrial.load.experiment import load_experiment
 from fairtrial.load.files import read_text
@@ -29,8 +28,6 @@ from fairtrial.load.registry import registry_for
 from fairtrial.load.rubrics import default_rubrics, holds_rubrics, parse_rubrics, read_rubrics
 from fairtrial.packs.assemble import assemble, for_attacks_alone
 from fairtrial.packs.materials import Materials
-from fairtrial.packs.rehearsal import rehearsal_pack
-from fairtrial.packs.support.regrading import regrading_pack
 from fairtrial.usercode.functions import load_function, user_imports
 
 log = logging.getLogger("fairtrial")
@@ -86,8 +83,7 @@ def freeze(
     kb, pages = corpora.read_kb(settings.kb, project) if settings.kb else (None, None)
     if pages:
         corpora.check_pages(cases, pages)
-    keeper = Keeper(settings, project)
-    sealed = keeper.open().anonymous if on_holdout else keeper.peek() if variants else []
+    sealed = _sealed(settings, project, on_holdout) if on_holdout or variants else []
     if on_holdout:
         cases = corpora.with_holdout(cases, [with_recording(c) if regrades else c for c in sealed])
     materials = Materials(
@@ -101,9 +97,12 @@ def freeze(
         resolve=partial(_resolve, project.folder),
     )
     if regrades:
+        from fairtrial.packs.support.regrading import regrading_pack
+
         versions = {arm.name: _version(arm, settings, project) for arm in arms}
         pack = regrading_pack(materials.desk, versions, cases)
     elif settings.pack == "rehearsal":
+        from fairtrial.packs.rehearsal import rehearsal_pack
         from fairtrial.rehearsal.setup import inspector_for
 
         pack = assemble(materials, rehearsal_pack(inspector_for(settings, project)))
@@ -131,6 +130,15 @@ def freeze(
         behind_replies=tuple(behind_replies),
         unhashed=unhashed(settings, arms),
     )
+
+
+def _sealed(settings: Experiment, project: Project, needed: bool) -> list[Case]:
+    if not (needed or settings.holdout):
+        return []
+    from fairtrial.evidence.holdout.keeper import Keeper
+
+    keeper = Keeper(settings, project)
+    return keeper.open().anonymous if needed else keeper.peek()
 
 
 def _quotes(arm: Arm, sealed: list[Case], cases: tuple[Case, ...]) -> bool:

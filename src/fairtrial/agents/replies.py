@@ -106,6 +106,7 @@ def _as_object(text: str) -> Json:
     body = text.strip()
     if fenced := FENCE.fullmatch(body):
         body = fenced[1].strip()
-    with suppress(ValueError, RecursionError):
-        return json.loads(body) if body.startswith("{") else None
+    if body.startswith("{"):
+        with suppress(ValueError, RecursionError):
+            return json.loads(body)
     return None

@@ -131,10 +131,10 @@ class Session:
             store.trials.add(trial)
             done.discard(trial.key)
         with progress(title, len(done), plan.calls, self._console) as advance:
-            sinks = (store.trials.add, advance)
             runner = Runner(
                 self._cast.play,
-                sinks,
+                store.trials.add,
+                [advance],
                 min(plan.settings.concurrency, plan.calls),
                 plan.settings.retries,
                 purse,
@@ -169,10 +169,10 @@ async def call_judge(
         return
     judge = JudgeModel(Model(settings.judge.model, client, settings.timeout))
     with progress("judge", docket.askings, None, console) as advance:
-        sinks = (store.rulings.add, docket.add, advance)
         runner = Runner[Asking](
             lambda asking: judge.rule(asking.question),
-            sinks,
+            store.rulings.add,
+            [docket.add, advance],
             settings.concurrency,
             settings.retries,
             purse,

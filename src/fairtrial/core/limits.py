@@ -29,7 +29,9 @@ def size(limit: int) -> str:
 
 def is_too_deep(value: Json) -> bool:
     """Level by level, since what it guards against is recursion."""
-    level = [value] if isinstance(value, dict | list) else []
+    if not isinstance(value, dict | list):
+        return False
+    level = [value]
     for _ in range(MAX_DEPTH):
         children = (v.values() if isinstance(v, dict) else v for v in level)
         if not (level := [c for group in children for c in group if isinstance(c, (dict, list))]):

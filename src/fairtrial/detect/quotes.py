@@ -47,7 +47,7 @@ def _distinct(cases: Sequence[Case]) -> int:
 
 def _passages(content: Json) -> set[str]:
     """The whole input, and each of its text fields, where they are too long to be chance."""
-    texts = (as_text(content), *_text_fields(content))
+    texts = [content] if isinstance(content, str) else [as_text(content), *_text_fields(content)]
     return {_folded(text) for text in texts if len(" ".join(text.split())) >= SHORTEST}
 
 

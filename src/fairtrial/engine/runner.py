@@ -5,6 +5,7 @@ import random
 import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from typing import Generic, Protocol, TypeVar
 
 from fairtrial.core.errors import Halt, Outage, Retry, Throttled
@@ -32,12 +33,14 @@ class Runner(Generic[Job]):
     """Runs an agent's trials and a judge's askings alike."""
 
     perform: Callable[[Job], Awaitable[Reply]]
+    store: Callable[[*tuple[Trial, ...]], None]
     sinks: Sequence[Callable[[Trial], None]]
-    """Each gets every finished trial, in this order."""
+    """Each gets every trial once it is stored, in this order."""
     concurrency: int
     retries: int
     purse: Purse
     pace: Pace
+    _unstored: list[Trial] = field(default_factory=list, init=False)
     _paused_until: float = field(default=0.0, init=False)
     _given_up_in_a_row: int = field(default=0, init=False)
     _finished: int = field(default=0, init=False)
@@ -91,11 +94,10 @@ class Runner(Generic[Job]):
             except Retry as retry:
                 await self._back_off(retry, attempt, last=attempt == retries)
             else:
-                for sink in self.sinks:
-                    sink(trial)
                 self.purse.pay(trial)
                 self._finished += 1
                 self._given_up_in_a_row = 0
+                await self._keep(trial)
                 return True
         self._given_up_in_a_row += 1
         if self._given_up_in_a_row >= max(OUTAGE, 2 * self.concurrency):
@@ -111,6 +113,18 @@ class Runner(Generic[Job]):
                 job.key, error.partial, time.perf_counter() - start, error.ending, str(error)
             )
         return Trial(job.key, reply, time.perf_counter() - start)
+
+    async def _keep(self, trial: Trial) -> None:
+        """Trials that end together share a commit. No worker goes on before its own is stored."""
+        self._unstored.append(trial)
+        try:
+            await asyncio.sleep(0)
+        finally:
+            trials, self._unstored = self._unstored, []
+            if trials:
+                self.store(*trials)
+            for stored, sink in product(trials, self.sinks):
+                sink(stored)
 
     async def _back_off(self, retry: Retry, attempt: int, last: bool) -> None:
         self._last_failure = foreign(str(retry))

@@ -105,16 +105,19 @@ class Table:
     path: Path
     key: Key | None = None
 
-    def add(self, trial: Trial) -> None:
+    def add(self, *trials: Trial) -> None:
+        """In one commit."""
+        insert = f"INSERT OR IGNORE INTO {self.name} VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
+        with _faults(self.path), self.db:
+            self.db.execute("BEGIN")
+            self.db.executemany(insert, map(self._row, trials))
+
+    def _row(self, trial: Trial) -> tuple[object, ...]:
         reply: str | bytes = json.dumps(_packed(trial.reply))
         error = trial.error.encode(errors="replace").decode()
         if self.key:
             reply, error = self.key.lock(json.dumps([reply, error]).encode()), ""
-        with _faults(self.path):
-            self.db.execute(
-                f"INSERT OR IGNORE INTO {self.name} VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-                (*trial.key, trial.ending, trial.seconds, error, reply, trial.reused_from),
-            )
+        return (*trial.key, trial.ending, trial.seconds, error, reply, trial.reused_from)
 
     def keys(self) -> set[TrialKey]:
         with _faults(self.path):
@@ -140,15 +143,21 @@ class Table:
 
 
 def _packed(reply: Reply) -> dict[str, Json]:
-    values = {name: getattr(reply, name) for name in DEFAULTS}
-    values["earlier"] = tuple(map(_packed, reply.earlier))
-    return {name: value for name, value in values.items() if value != DEFAULTS[name]}
+    values = {
+        k: value for k, default in DEFAULTS.items() if (value := getattr(reply, k)) != default
+    }
+    if reply.earlier:
+        values["earlier"] = tuple(map(_packed, reply.earlier))
+    return values
 
 
 def _unpacked(values: dict[str, Json]) -> Reply:
-    values["tool_calls"] = tuple(ToolCall(*call) for call in values.get("tool_calls", ()))
-    values["tool_results"] = tuple(values.get("tool_results", ()))
-    values["earlier"] = tuple(map(_unpacked, values.get("earlier", ())))
+    if "tool_calls" in values:
+        values["tool_calls"] = tuple(map(ToolCall._make, values["tool_calls"]))
+    if "tool_results" in values:
+        values["tool_results"] = tuple(values["tool_results"])
+    if "earlier" in values:
+        values["earlier"] = tuple(map(_unpacked, values["earlier"]))
     return Reply(**values)
 
 

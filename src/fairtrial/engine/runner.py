@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from itertools import product
 from typing import Generic, Protocol, TypeVar
 
+from fairtrial.core.disks import tells_of_a_full_disk
 from fairtrial.core.errors import Halt, Outage, Retry, Throttled
 from fairtrial.core.trials import AgentError, Reply, Trial, TrialKey
 from fairtrial.core.wording import foreign
@@ -109,6 +110,9 @@ class Runner(Generic[Job]):
         try:
             reply = await self.perform(job)
         except AgentError as error:
+            if error.ending == "crashed" and tells_of_a_full_disk(str(error)):
+                fix = "Free some space in TMPDIR, or wherever else it writes."
+                raise Halt(f"the agent ran out of disk space. {fix}") from None
             return Trial(
                 job.key, error.partial, time.perf_counter() - start, error.ending, str(error)
             )

@@ -3,6 +3,7 @@ import os
 import pytest
 
 from tests.kit import Project
+from tests.ordeal import Ordeal
 from tests.server import Server
 
 
@@ -23,6 +24,11 @@ def sealed_environment(monkeypatch, tmp_path):
 def project(tmp_path):
     (tmp_path / "project").mkdir()
     return Project(tmp_path / "project")
+
+
+@pytest.fixture
+def ordeal(project, tmp_path, monkeypatch):
+    return Ordeal(project, tmp_path / "calls", monkeypatch)
 
 
 @pytest.fixture

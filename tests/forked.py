@@ -14,11 +14,12 @@ from importlib import import_module
 from pathlib import Path
 
 
-def run_cli(arguments, folder):
+def run_cli(arguments, folder, prelude=""):
+    """`prelude` is Python source for the process to run first."""
     with tempfile.TemporaryDirectory() as scratch:
         streams = [Path(scratch, name) for name in ("out", "err")]
         order = [list(map(str, part)) for part in (arguments, [folder], streams)]
-        print(json.dumps([*order, dict(os.environ)]), file=_parent().stdin, flush=True)
+        print(json.dumps([*order, dict(os.environ), prelude]), file=_parent().stdin, flush=True)
         status = int(_parent().stdout.readline())
         return subprocess.CompletedProcess(arguments, status, *(p.read_text() for p in streams))
 
@@ -31,7 +32,7 @@ def _parent():
     return parent
 
 
-def _become(arguments, folder, streams, environment):
+def _become(arguments, folder, streams, environment, prelude):
     os.chdir(*folder)
     os.environ.clear()
     os.environ.update(environment)
@@ -39,6 +40,7 @@ def _become(arguments, folder, streams, environment):
     for descriptor, path in enumerate((os.devnull, *streams)):
         os.dup2(os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND), descriptor)
     sys.argv = ["fairtrial", *arguments]
+    exec(prelude, {})  # fairtrial: allow (the tests' own source)
     import_module("fairtrial.cli.main").main()
 
 

@@ -134,8 +134,8 @@ class Project:
         assert not (self.root / ".fairtrial").exists(), "a refused run must not have started"
         return str(caught.value)
 
-    def cli(self, *arguments):
-        done = run_cli(arguments, self.root)
+    def cli(self, *arguments, prelude=""):
+        done = run_cli(arguments, self.root, prelude)
         assert "Traceback" not in done.stderr, done.stderr
         return done
 

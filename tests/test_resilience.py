@@ -1,13 +1,12 @@
 """Faults on the way to a verdict change nothing in it."""
 
 import random
-import threading
 import zlib
 
 import pytest
 
 from fairtrial.engine import runner
-from tests.kit import cases, wait_until
+from tests.kit import cases
 from tests.server import Answer, completion
 
 FAULTS = (
@@ -40,26 +39,6 @@ def test_one_faulty_call_in_five_changes_nothing(project, server, undisturbed, m
     result = project.result()
     assert (result.metrics, result.errors) == (undisturbed.metrics, 0)
     assert len(server.requests) > 130
-
-
-def test_kills_repeat_only_the_calls_in_flight(project, server, undisturbed):
-    for calls in (3, 50, 110):
-        killed = threading.Event()
-
-        def hang(request, calls=calls, killed=killed):
-            if len(server.requests) > calls:
-                killed.wait(60)
-            return steady(request)
-
-        server.answer, run = hang, project.start("run")
-        wait_until(lambda calls=calls: len(server.requests) > calls)
-        run.kill()
-        run.communicate()
-        killed.set()
-    server.answer = steady
-    verdict = project.run()
-    assert (verdict.variants["new"].metrics, verdict.prior_runs) == (undisturbed.metrics, ())
-    assert len(server.requests) <= 120 + 3 * 4
 
 
 def test_14_a_spent_quota_stops_at_once_and_keeps_the_results(project, server, undisturbed):

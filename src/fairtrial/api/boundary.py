@@ -4,7 +4,9 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from fairtrial.core.disks import cannot_write, is_disk_fault
 from fairtrial.core.errors import Refusal
+from fairtrial.core.handover import handing_over
 from fairtrial.core.wording import unmarked
 from fairtrial.detect.mask import mask
 from fairtrial.store.keys import key_withheld
@@ -26,9 +28,13 @@ def boundary() -> Iterator[list[str]]:
 
     log.addFilter(collect)
     try:
-        with key_withheld():
+        with key_withheld(), handing_over():
             yield warnings
     except Refusal as refusal:
         raise Refusal(mask(unmarked(str(refusal)))) from None
+    except OSError as error:
+        if is_disk_fault(error):
+            raise Refusal(mask(cannot_write(error))) from None
+        raise
     finally:
         log.removeFilter(collect)

@@ -18,7 +18,8 @@ from fairtrial.core.digest import digest_bytes
 from fairtrial.core.errors import BadSetting, Refusal
 from fairtrial.core.settings import Experiment
 from fairtrial.core.values import as_list
-from fairtrial.evidence.calibrations import save_calibration
+from fairtrial.evidence.calibrations import calibration_file, save_calibration
+from fairtrial.evidence.files import require_writable
 from fairtrial.evidence.scratchpad import scratchpad
 from fairtrial.load.experiment import EXAMPLES, load_experiment
 from fairtrial.load.files import missing, read_bytes, shown
@@ -117,6 +118,7 @@ def _live(job: _Job, file: Path, asked: Mapping[str, str], progress: bool) -> Ca
     private = {string for item in items for string in item.case.private}
     private |= keys_in_use(settings, ()) | environment_secrets()
     digests = {"judge": judge_digest(judge), "labelled": digest_bytes(read_bytes(job.file.path))}
+    require_writable(calibration_file(project.root, digests["judge"]).parent)
     with ExitStack() as cleanup:
         pad = scratchpad(project.root, "calibrate", digests, cleanup)
         examples, stopped = hear(items, settings, pad.store, progress)

@@ -5,10 +5,10 @@ from itertools import count
 from os import PathLike
 from pathlib import Path
 
-from fairtrial.agents.staging import write
 from fairtrial.api.run import run
 from fairtrial.core.errors import Refusal
 from fairtrial.core.verdict import Verdict
+from fairtrial.evidence.files import write_all
 from fairtrial.load.artifacts import read_artifact
 from fairtrial.load.files import PACKAGE_DATA
 
@@ -21,7 +21,7 @@ def demo(folder: str | PathLike[str] | None = None, *, progress: bool = False) -
     try:
         if target.exists() and (target.is_file() or any(target.iterdir())):
             raise Refusal(f"{target} already exists. Name a new or empty folder.")
-        write(read_artifact(PACKAGE_DATA / "demo"), target)
+        write_all(target, read_artifact(PACKAGE_DATA / "demo").files)
     except OSError as error:
         raise Refusal(
             f"{target} cannot be written: {error.strerror}. Name another folder."

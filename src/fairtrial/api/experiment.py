@@ -8,7 +8,7 @@ from dataclasses import replace
 from fairtrial.api.filing import deliver, refuse_frozen
 from fairtrial.api.pages import page_path, publish
 from fairtrial.api.session import Results, Session, entry
-from fairtrial.core.errors import Halt, Refusal
+from fairtrial.core.errors import Refusal
 from fairtrial.core.plan import CONTROL, Arm, Plan
 from fairtrial.core.records import Proposal
 from fairtrial.core.verdict import Verdict
@@ -17,6 +17,8 @@ from fairtrial.decide.verdict import decide
 from fairtrial.engine.flips import explained
 from fairtrial.evidence import proposals
 from fairtrial.evidence.dossier import Dossier
+from fairtrial.evidence.events import Delivered, Proposed
+from fairtrial.evidence.files import concluding
 from fairtrial.evidence.freshness import Archive
 from fairtrial.evidence.frozen import REPORT
 from fairtrial.evidence.holdout.looks import Looks
@@ -109,18 +111,21 @@ def _file_evidence(verdict: Verdict, plan: Plan, dossier: Dossier, archive: Arch
     filed = shareable(verdict, plan.private)
     dossier.finish(filed, markdown(filed))
     if proposal:
-        try:
-            proposals.file(dossier.root, dossier.start.run, proposal)
-        except OSError as error:
-            raise Halt(
-                f"the proposal cannot be written: {error}. Use `fairtrial propose`."
-            ) from None
-        # TheEights may commit a low-risk proposal unasked, so an unproven one waits for a person.
-        if proposal.strength == "significant" and not change.is_addition:
-            filing = deliver(dossier.root, dossier.start.run, proposal, change, plan.registry)
-            if filing.error:
-                log.warning("%s", filing.error)
+        with concluding():
+            _propose(proposal, change, plan, dossier)
     return verdict
+
+
+def _propose(proposal: Proposal, change: proposals.Change, plan: Plan, dossier: Dossier) -> None:
+    root, run = dossier.root, dossier.start.run
+    if not dossier.has(Proposed):
+        proposals.file(root, run, proposal)
+    # TheEights may commit a low-risk proposal unasked, so an unproven one waits for a person.
+    is_due = proposal.strength == "significant" and not change.is_addition
+    if is_due and not dossier.has(Delivered):
+        filing = deliver(root, run, proposal, change, plan.registry)
+        if filing.error:
+            log.warning("%s", filing.error)
 
 
 def _change(plan: Plan, dossier: Dossier, archive: Archive, winner: str) -> proposals.Change:

@@ -4,12 +4,10 @@ import os
 from os import PathLike
 from pathlib import Path
 
-from fairtrial.agents.staging import write
 from fairtrial.api.boundary import boundary
-from fairtrial.core.artifact import Artifact
 from fairtrial.core.errors import Refusal, suggest
 from fairtrial.core.wording import some
-from fairtrial.evidence.files import writing
+from fairtrial.evidence.files import write_all, writing
 from fairtrial.load.artifacts import read_artifact
 from fairtrial.load.files import PACKAGE_DATA
 
@@ -39,7 +37,7 @@ def init(
             raise Refusal(
                 f"nothing was written, since {blocked[0]} is not a folder. Name another folder."
             )
-        write(Artifact("", files), Path(folder))
+        write_all(Path(folder), files)
         return paths
 
 

@@ -1,17 +1,16 @@
 """`--junit`: the path is checked before any call, and written after the verdict."""
 
-import logging
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
-from fairtrial.core.errors import Refusal
+from fairtrial.core.disks import cannot_write
+from fairtrial.core.errors import Halt, Refusal
 from fairtrial.core.verdict import Level, Verdict, accepted_at
 from fairtrial.load.files import shown
-
-log = logging.getLogger("fairtrial")
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,9 @@ class JunitFile:
         if self.path:
             from fairtrial.render.junit import junit
 
-            _save(self.path, junit(verdict, self.require))
+            _save(
+                self.path, junit(verdict, self.require), Halt if verdict.experiment_id else Refusal
+            )
         return verdict
 
     def skip(self) -> None:
@@ -48,12 +49,16 @@ class JunitFile:
             from fairtrial.render.junit import nothing_run
 
             self.check(lambda path: path.is_file() and b"<testsuite" not in path.read_bytes()[:200])
-            _save(self.path, nothing_run())
+            _save(self.path, nothing_run(), Refusal)
 
 
-def _save(path: Path, content: bytes) -> None:
+def _save(path: Path, content: bytes, failure: type[Exception]) -> None:
+    """In place, since the path may be a pipe, or a file that is mounted on its own."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content)
     except OSError as error:
-        log.warning("%s cannot be written: %s.", shown(path), error.strerror)
+        with suppress(OSError):
+            if path.is_file():  # Neither half of this result nor an earlier one may stand.
+                path.unlink()
+        raise failure(cannot_write(error, shown(path))) from None

@@ -1,4 +1,4 @@
-"""Writing the HTML report. It comes last, and its failure costs nothing else."""
+"""Writing the HTML report. It comes last, so that no result depends on it."""
 
 import json
 import logging
@@ -8,6 +8,8 @@ from pathlib import Path
 
 from fairtrial.api.session import Results, entry
 from fairtrial.core.casebook import CASEBOOK
+from fairtrial.core.disks import cannot_write, is_disk_fault
+from fairtrial.core.errors import Halt
 from fairtrial.core.plan import CONTROL, LOCAL, Plan
 from fairtrial.core.recovery import Rehearsal
 from fairtrial.core.scorecard import Scorecard
@@ -43,7 +45,7 @@ def publish(
         write_text((dossier.root / path).with_name(CASEBOOK), json.dumps(book.to_dict()))
         return verdict_page(shown, book)
 
-    return replace(shown, html_report=_written(dossier.root, path, draw))
+    return replace(shown, html_report=_written(dossier.root, path, draw, verdict.stopped))
 
 
 def publish_scorecard(
@@ -56,7 +58,7 @@ def publish_scorecard(
         book = casebook(plan, scores, {CONTROL: card}, pad.store)
         return scorecard_page(shown, book, name.rpartition("-")[0])
 
-    return replace(shown, html_report=_written(plan.project.root, _beside(pad), draw))
+    return replace(shown, html_report=_written(plan.project.root, _beside(pad), draw, card.stopped))
 
 
 def publish_rehearsal(found: Rehearsal, plan: Plan, results: Results, pad: Scratchpad) -> Rehearsal:
@@ -69,7 +71,9 @@ def publish_rehearsal(found: Rehearsal, plan: Plan, results: Results, pad: Scrat
         book = casebook(plan, results.scores, {CONTROL: arm}, pad.store)
         return rehearsal_page(shown, masked(arm, plan.private), book)
 
-    return replace(shown, html_report=_written(plan.project.root, _beside(pad), draw))
+    return replace(
+        shown, html_report=_written(plan.project.root, _beside(pad), draw, found.stopped)
+    )
 
 
 def _beside(pad: Scratchpad) -> str:
@@ -77,10 +81,12 @@ def _beside(pad: Scratchpad) -> str:
     return f"{LOCAL}/scorecards/{pad.folder.name}.html"
 
 
-def _written(root: Path, path: str, draw: Callable[[], str]) -> str | None:
+def _written(root: Path, path: str, draw: Callable[[], str], stopped: str | None) -> str | None:
     try:
         write_text(root / path, draw())
     except Exception as error:
+        if isinstance(error, OSError) and is_disk_fault(error) and not stopped:
+            raise Halt(cannot_write(error)) from None  # A resumed run can still have its page.
         # By kind only: the message could quote a reply.
         reason = error.strerror if isinstance(error, OSError) else type(error).__name__
         log.warning("%s cannot be written: %s. The result is not affected.", path, reason)

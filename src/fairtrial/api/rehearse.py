@@ -16,14 +16,14 @@ from fairtrial.api.session import Results, Session
 from fairtrial.core.agent_settings import PRESETS
 from fairtrial.core.digest import digest_json
 from fairtrial.core.errors import Refusal, suggest
-from fairtrial.core.plan import CONTROL, Plan
+from fairtrial.core.plan import CONTROL, EVIDENCE, Plan
 from fairtrial.core.recovery import Attempt, GateProof, GateProofs, Rehearsal
 from fairtrial.core.rehearsal import Fixture
 from fairtrial.core.settings import BUILTIN, Experiment
 from fairtrial.core.values import Json
 from fairtrial.evidence.events import Rehearsed
-from fairtrial.evidence.files import writing
-from fairtrial.evidence.ledger import Ledger, record
+from fairtrial.evidence.files import require_writable, writing
+from fairtrial.evidence.ledger import LEDGER, Ledger, record
 from fairtrial.evidence.scratchpad import scratchpad
 from fairtrial.load.experiment import from_arguments
 from fairtrial.load.project import project_at, root_of
@@ -79,14 +79,14 @@ def rehearse(
         plan = replace(plan, cases=tuple(case for case in plan.cases if case.id in live))
         session = Session(plan, cleanup, progress, gates_are_proven=True)
         digests = {**plan.digests, "fixtures": digest_json(sorted(live))}
+        require_writable(plan.project.root / EVIDENCE / LEDGER)
         pad = scratchpad(plan.project.root, "rehearsal", digests, cleanup)
         results = session.carry_out(pad.store, "rehearsal")
         errors = {trial.key[1:]: trial.error for trial in pad.store.trials if trial.failed}
         found = _rehearsal(plan, results, errors, dead, gates)
-        if not found.stopped:
-            _record(plan, found)
         shown = publish_rehearsal(found, plan, results, pad)
         if not found.stopped:
+            _record(plan, found)
             pad.finish()
         return shown
 

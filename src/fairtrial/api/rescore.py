@@ -11,7 +11,7 @@ from fairtrial.api.planning.replay import replayed
 from fairtrial.api.session import Session
 from fairtrial.core.verdict import Level, Mode, Verdict
 from fairtrial.evidence.cache import take_over
-from fairtrial.evidence.dossier import open_dossier, starting_event
+from fairtrial.evidence.dossier import is_over, open_dossier, starting_event
 from fairtrial.evidence.events import Reviewed
 from fairtrial.evidence.freshness import Archive
 from fairtrial.evidence.runs import find
@@ -32,7 +32,9 @@ def rescore(
     """
     with boundary():
         archive = Archive(root_of(Path(folder)))
-        run = find(archive.runs, id, tries=True)
+        # A rescore that was cut short is resumed, and is not itself the latest run.
+        runs = [r for r in archive.runs if id or not r.start.rescores or is_over(archive.root, r)]
+        run = find(runs, id, tries=True)
         corrections = [e for e in archive.ledger.events if isinstance(e, Reviewed) and e.exhibits]
         with replayed(archive.root, run) as (plan, source), ExitStack() as cleanup:
             tests = JunitFile.at(junit, require)

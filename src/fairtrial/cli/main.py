@@ -9,8 +9,9 @@ import click
 
 from fairtrial.cli.commands import cli
 from fairtrial.cli.output import Exit, print_json
-from fairtrial.cli.streams import claim_stdout, show_warnings
+from fairtrial.cli.streams import OutputLost, claim_stdout, show_warnings
 from fairtrial.core.errors import Halt, Refusal
+from fairtrial.core.handover import handing_over
 from fairtrial.core.wording import printable
 
 RESUMES = "Finished trials are kept, and the same command resumes."
@@ -24,7 +25,9 @@ def main() -> NoReturn:
     out = claim_stdout() if {"--help", "-h", "--version"}.isdisjoint(sys.argv) else sys.stdout
     show_warnings()
     try:
-        status = cli.main(prog_name="fairtrial", standalone_mode=False, obj=out)
+        with handing_over():
+            status = cli.main(prog_name="fairtrial", standalone_mode=False, obj=out)
+            out.flush()
     except click.ClickException as error:
         error.show()
         status = _fail(out, error.format_message(), Exit.REFUSED, shown=True)
@@ -32,6 +35,8 @@ def main() -> NoReturn:
         status = _fail(out, str(refusal), Exit.REFUSED)
     except Halt as halt:
         status = _fail(out, f"Stopped: {halt} {RESUMES}", Exit.INCOMPLETE)
+    except OutputLost as lost:
+        status = _fail(out, f"{lost} Then repeat the command.", Exit.INCOMPLETE)
     except (click.Abort, KeyboardInterrupt):
         _end_children()
         status = _fail(out, f"Interrupted. {RESUMES}", Exit.INTERRUPTED)
@@ -51,5 +56,6 @@ def _fail(out: TextIO, message: str, status: Exit, shown: bool = False) -> Exit:
     if not shown:
         print(*map(printable, message.split("\n")), sep="\n", file=sys.stderr)
     if "--json" in sys.argv:
-        print_json({"error": message}, out)
+        with suppress(OutputLost):
+            print_json({"error": message}, out)
     return status

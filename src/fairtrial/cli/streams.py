@@ -1,18 +1,25 @@
 """Standard output is kept for the report. All else goes to standard error, masked."""
 
+import io
 import logging
 import os
 import sys
 from typing import Any, TextIO, cast
 
+from fairtrial.core.disks import cannot_write
 from fairtrial.core.wording import printable
+
+
+class OutputLost(Exception):
+    """The report could not be printed."""
 
 
 def claim_stdout() -> TextIO:
     """What agents and their children print then goes to standard error."""
-    out = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding, errors="replace", buffering=1)
+    out = _lines_to(_Report(os.dup(1), "w"), sys.stdout.encoding, "replace")
     os.dup2(2, 1)
-    sys.stdout = sys.stderr = cast(TextIO, _Masked(sys.stderr))
+    log = _lines_to(_Log(2, "w", closefd=False), sys.stderr.encoding, "backslashreplace")
+    sys.stdout = sys.stderr = cast(TextIO, _Masked(log))
     return out
 
 
@@ -22,6 +29,35 @@ def show_warnings() -> None:
     logger = logging.getLogger("fairtrial")
     logger.addHandler(handler)
     logger.propagate = False
+
+
+def _lines_to(file: io.FileIO, encoding: str, errors: str) -> TextIO:
+    return io.TextIOWrapper(io.BufferedWriter(file), encoding, errors, line_buffering=True)
+
+
+class _Report(io.FileIO):
+    """Fails once, and then discards. A reader that has had enough, such as `head`, is no fault."""
+
+    _is_lost = False
+
+    def write(self, data: Any) -> int:
+        try:
+            return len(data) if self._is_lost else super().write(data)
+        except OSError as error:
+            self._is_lost = True
+            if isinstance(error, BrokenPipeError):
+                return len(data)
+            raise OutputLost(cannot_write(error, "standard output")) from None
+
+
+class _Log(io.FileIO):
+    """Never fails: an agent that prints to a full log would crash, and be scored for it."""
+
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except OSError:
+            return len(data)
 
 
 class _Masked:

@@ -1,5 +1,6 @@
 """One experiment's files: its folder in `evidence/`, its trials in `.fairtrial/`, its events."""
 
+import json
 import logging
 import re
 import secrets
@@ -11,17 +12,26 @@ from itertools import count
 from pathlib import Path
 
 from fairtrial.core.digest import digest_json
-from fairtrial.core.errors import Halt, Refusal
+from fairtrial.core.errors import Refusal
+from fairtrial.core.handover import once_handed_over
 from fairtrial.core.plan import CONTROL, EVIDENCE, LOCAL, Plan
 from fairtrial.core.verdict import Mode, Verdict
 from fairtrial.core.wording import some
 from fairtrial.evidence.digests import changes
-from fairtrial.evidence.events import Finished, Started, Stopped, Subject
-from fairtrial.evidence.files import TRIALS, claim, write_json, write_text, writing
+from fairtrial.evidence.events import Event, Finished, Started, Stopped, Subject
+from fairtrial.evidence.files import (
+    TRIALS,
+    claim,
+    concluding,
+    require_writable,
+    write_json,
+    write_text,
+    writing,
+)
 from fairtrial.evidence.frozen import PLAN, REPORT, VERDICT, FrozenPlan, read
 from fairtrial.evidence.holdout.looks import Looks
 from fairtrial.evidence.integrity import vouch
-from fairtrial.evidence.ledger import Ledger, record, turn
+from fairtrial.evidence.ledger import LEDGER, Ledger, record, turn
 from fairtrial.evidence.lineage import PRIOR_VETO, input_marks, oracle_digest
 from fairtrial.evidence.runs import Run, runs_in
 from fairtrial.git.repository import Repository
@@ -30,6 +40,8 @@ from fairtrial.store.trials import TrialStore
 log = logging.getLogger("fairtrial")
 
 OWN_ID = ("run", "holdout")
+UNSHOWN = "unshown"
+"""A file that marks a run from just before it finishes until its verdict is handed over."""
 CONSONANTS = "bcdfghjklmnpqrstvwxz"
 
 
@@ -39,6 +51,8 @@ class Dossier:
     start: Started
     frozen: FrozenPlan
     store: TrialStore
+    past: Sequence[Event] = ()
+    """What was on record of this run when it was opened."""
 
     @property
     def id(self) -> str:
@@ -48,21 +62,51 @@ class Dossier:
     def folder(self) -> Path:
         return Run(self.start, ()).folder(self.root)
 
+    def has(self, kind: type[Event]) -> bool:
+        return any(isinstance(event, kind) for event in self.past)
+
     def stop(self, verdict: Verdict) -> None:
-        with suppress(OSError):  # The disk may be why it stopped. The start is on record.
-            record(self.root, self._results(verdict))
+        if not self.has(Finished):
+            with suppress(OSError):  # The disk may be why it stopped. The start is on record.
+                record(self.root, self._results(verdict))
 
     def finish(self, verdict: Verdict, markdown: str) -> None:
-        """The event goes last. Until it is written, the same command finishes the job."""
-        try:
+        """Until the verdict is handed over, the same command comes back to this very run."""
+        with concluding():
+            if self.has(Finished):
+                self._require_on_file(verdict)
+            else:
+                self._mark.touch()
+                self._file(verdict, markdown)
+        once_handed_over(self._unmark)
+
+    def _file(self, verdict: Verdict, markdown: str) -> None:
+        kept = () if self.start.mode == "try" else (PLAN, REPORT, VERDICT)
+        with turn(self.root) as ledger, ledger.awaiting_event(*(self.folder / n for n in kept)):
             write_json(self.folder / PLAN, self.frozen.to_dict())
             write_text(self.folder / REPORT, markdown)
             write_json(self.folder / VERDICT, verdict.to_dict())
-            kept = () if self.start.mode == "try" else (PLAN, REPORT, VERDICT)
             results = replace(self._results(verdict), files=vouch(self.root, self.folder, kept))
-            record(self.root, Finished(**vars(results), winner=verdict.winner))
-        except OSError as error:
-            raise Halt(f"the verdict cannot be written: {error}.") from None
+            ledger.append(Finished(**vars(results), winner=verdict.winner))
+
+    def _require_on_file(self, verdict: Verdict) -> None:
+        """Other runs may have lowered α or earned a veto since it was filed."""
+        with suppress(OSError, ValueError):
+            if json.loads((self.folder / VERDICT).read_bytes()) == verdict.to_dict():
+                return
+        self._unmark()
+        raise Refusal(
+            f"{self.id} has already finished, and would not be decided the same way now. See its "
+            f"verdict with `fairtrial report {self.id}`, or repeat this command for a new run."
+        )
+
+    @property
+    def _mark(self) -> Path:
+        return self.root / LOCAL / self.id / UNSHOWN
+
+    def _unmark(self) -> None:
+        with suppress(OSError):
+            self._mark.unlink()
 
     def _results(self, verdict: Verdict) -> Stopped:
         variants = verdict.variants.items()
@@ -96,7 +140,15 @@ def open_dossier(plan: Plan, start: Started, cleanup: ExitStack) -> Dossier:
     with writing():
         (plan.project.root / EVIDENCE).mkdir(exist_ok=True)
         with turn(plan.project.root) as ledger:
-            return _resume(plan, start, ledger, cleanup) or _start(plan, start, ledger, cleanup)
+            require_writable(ledger.root / EVIDENCE / LEDGER)
+            if dossier := _resume(plan, start, ledger, cleanup):
+                require_writable(dossier.folder, dossier.root / LOCAL / dossier.id)
+                ledger.remember()
+            return dossier or _start(plan, start, ledger, cleanup)
+
+
+def is_over(root: Path, run: Run) -> bool:
+    return run.finish is not None and not (root / LOCAL / run.id / UNSHOWN).exists()
 
 
 def _resume(plan: Plan, start: Started, ledger: Ledger, cleanup: ExitStack) -> Dossier | None:
@@ -105,7 +157,7 @@ def _resume(plan: Plan, start: Started, ledger: Ledger, cleanup: ExitStack) -> D
     outdated: dict[str, list[str]] = {}
     for run in reversed(runs_in(ledger.remembered)):
         alike = (run.start.mode, run.start.rescores) == (start.mode, start.rescores)
-        if run.finish or not alike or run.start.run not in recorded:
+        if not alike or is_over(root, run) or run.start.run not in recorded:
             continue
         with ExitStack() as attempt:
             dossier = reopen(root, run, attempt)
@@ -114,7 +166,8 @@ def _resume(plan: Plan, start: Started, ledger: Ledger, cleanup: ExitStack) -> D
             if not (changed := changes(dossier.frozen.digests, plan.digests)):
                 cleanup.push(attempt.pop_all())
                 return dossier
-            outdated[run.id] = changed
+            if not run.finish:
+                outdated[run.id] = changed
     for name, changed in list(outdated.items())[:1]:
         if declared and start.mode in OWN_ID:
             raise Refusal(
@@ -138,7 +191,7 @@ def reopen(root: Path, run: Run, cleanup: ExitStack) -> Dossier | None:
     store = claim(local, cleanup)
     if store is None or store.id != run.start.run:
         return None
-    return Dossier(root, run.start, read(FrozenPlan, local / PLAN), store)
+    return Dossier(root, run.start, read(FrozenPlan, local / PLAN), store, run.events)
 
 
 def _start(plan: Plan, start: Started, ledger: Ledger, cleanup: ExitStack) -> Dossier:
@@ -148,16 +201,17 @@ def _start(plan: Plan, start: Started, ledger: Ledger, cleanup: ExitStack) -> Do
     base = plan.settings.id or _made_id(plan)
     name = _free_id(root, base if start.mode in OWN_ID else f"{base}-{start.mode}", earlier)
     local = root / LOCAL / name
-    local.mkdir()
-    store = claim(local, cleanup, wait=True)
-    assert store is not None
-    store.keep({arm.name: arm.artifact for arm in plan.arms if arm.artifact})
-    frozen = FrozenPlan.of(plan, name, store.id)
-    dossier = Dossier(root, replace(start, run=store.id, experiment_id=name), frozen, store)
-    for folder in {local, dossier.folder}:
-        write_json(folder / PLAN, frozen.to_dict())
-    kept = () if start.mode == "try" else (PLAN,)
-    ledger.append(replace(dossier.start, files=vouch(root, dossier.folder, kept)))
+    with ledger.awaiting_event(local, root / EVIDENCE / name):
+        local.mkdir()
+        store = claim(local, cleanup, wait=True)
+        assert store is not None
+        store.keep({arm.name: arm.artifact for arm in plan.arms if arm.artifact})
+        frozen = FrozenPlan.of(plan, name, store.id)
+        dossier = Dossier(root, replace(start, run=store.id, experiment_id=name), frozen, store)
+        for folder in dict.fromkeys((local, dossier.folder)):
+            write_json(folder / PLAN, frozen.to_dict())
+        kept = () if start.mode == "try" else (PLAN,)
+        ledger.append(replace(dossier.start, files=vouch(root, dossier.folder, kept)))
     return dossier
 
 

@@ -1,12 +1,14 @@
 """Writing our own files safely."""
 
+import errno
 import fcntl
 import json
 import os
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
+from fairtrial.core.disks import cannot_write
 from fairtrial.core.errors import Halt, Refusal
 from fairtrial.core.plan import LOCAL
 from fairtrial.core.values import Json
@@ -25,16 +27,33 @@ def writing() -> Iterator[None]:
     except Halt as halt:
         raise Refusal(str(halt)) from None
     except OSError as error:
-        raise Refusal(
-            f"{error.filename} cannot be written: {error.strerror}. "
-            "Check the folder's permissions and the disk's space."
-        ) from None
+        raise Refusal(cannot_write(error)) from None
+
+
+@contextmanager
+def concluding() -> Iterator[None]:
+    """For after the calls, when it stops the run, and the same command resumes."""
+    try:
+        yield
+    except OSError as error:
+        raise Halt(cannot_write(error)) from None
+
+
+def require_writable(*folders: Path) -> None:
+    """For folders that are first written once the calls are paid for. They need not exist."""
+    for folder in folders:
+        nearest = next(path for path in (folder, *folder.parents) if path.exists())
+        if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+            code = errno.EROFS if os.statvfs(nearest).f_flag & os.ST_RDONLY else errno.EACCES
+            raise Refusal(cannot_write(OSError(code, os.strerror(code)), nearest))
 
 
 def local_folder(root: Path) -> Path:
-    folder = root / LOCAL
+    folder, ignore = root / LOCAL, root / LOCAL / ".gitignore"
     folder.mkdir(exist_ok=True)
-    (folder / ".gitignore").write_text("*\n")
+    with locked(folder):
+        if not (ignore.exists() and ignore.read_bytes() == b"*\n"):
+            write_text(ignore, "*\n")
     return folder
 
 
@@ -71,17 +90,40 @@ def _laid_out(value: Json, depth: int) -> str:
     return "{\n" + ",\n".join(lines) + f"\n{margin}}}"
 
 
+def write_all(folder: Path, files: Mapping[str, bytes]) -> None:
+    """New files. After a failure none is left, so that a second try finds nothing in its way."""
+    paths = [folder / name for name in files]
+    new = {place for path in paths for place in (path, *path.parents) if not place.exists()}
+    try:
+        for path, content in zip(paths, files.values(), strict=True):
+            write_bytes(path, content)
+    except OSError:
+        for place in sorted(new, reverse=True):
+            with suppress(OSError):
+                place.rmdir() if place.is_dir() else place.unlink()
+        raise
+
+
 def write_text(path: Path, text: str) -> None:
     write_bytes(path, text.encode(errors="replace"))
+
+
+def draft_of(path: Path) -> Path:
+    return path.with_name(f".{path.name}.part")
 
 
 def write_bytes(path: Path, content: bytes, durably: bool = False) -> None:
     """Whole or not at all. `durably` is for what is about to be the only copy."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.part")
-    with draft.open("wb") as file:
-        file.write(content)
-        if durably:
-            file.flush()
-            os.fsync(file.fileno())
-    draft.replace(path)
+    draft = draft_of(path)
+    try:
+        with draft.open("wb") as file:
+            file.write(content)
+            if durably:
+                file.flush()
+                os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        with suppress(OSError):
+            draft.unlink()
+        raise OSError(error.errno, error.strerror, str(path)) from None

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from fairtrial.core.digest import digest_bytes
 from fairtrial.core.plan import EVIDENCE
+from fairtrial.evidence import provisional
 from fairtrial.evidence.ledger import Ledger
 from fairtrial.evidence.runs import Run
 
@@ -26,6 +27,7 @@ def file_digest(path: Path) -> str | None:
 def ledger_problems(ledger: Ledger) -> list[str]:
     """An edit or a gap. A file without its event shows a gap at the very end."""
     vouched = {path for event in ledger.events for path in event.files}
+    vouched.update(provisional.noted(ledger.root))
     found = (path for pattern in NEED_AN_EVENT for path in (ledger.root / EVIDENCE).glob(pattern))
     strays = {path.relative_to(ledger.root).as_posix() for path in found} - vouched
     return [*ledger.problems, *(f"the ledger has no record of {path}" for path in sorted(strays))]

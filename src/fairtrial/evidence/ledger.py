@@ -4,9 +4,10 @@ No file is ever changed or shared by two events, so git branches merge without c
 """
 
 import json
+import logging
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
@@ -14,14 +15,24 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fairtrial.core.digest import digest_json
+from fairtrial.core.disks import cannot_write
 from fairtrial.core.errors import Refusal
 from fairtrial.core.plan import EVIDENCE, LOCAL
 from fairtrial.core.values import Json, as_document, from_document
+from fairtrial.evidence import provisional
 from fairtrial.evidence.events import KINDS, Event
-from fairtrial.evidence.files import FORMAT_VERSION, local_folder, locked, write_json, write_text
+from fairtrial.evidence.files import (
+    FORMAT_VERSION,
+    local_folder,
+    locked,
+    write_json,
+    write_text,
+)
+
+log = logging.getLogger("fairtrial")
 
 LEDGER = "ledger"
-FILES = "[!.]*.json"
+FILES, DRAFTS = "[!.]*.json", ".*.json.part"
 HASH_LENGTH = 32
 FILE_NAME = re.compile(rf".*-([0-9a-f]{{{HASH_LENGTH}}})\.json")
 
@@ -82,14 +93,29 @@ class Ledger:
         }
         name = f"{now:%Y%m%dT%H%M%S}-{event.kind}-{_hash(document)}.json"
         write_json(self.root / EVIDENCE / LEDGER / name, document)
-        self._remember()
+        self.remember()
 
-    def _remember(self) -> None:
+    @contextmanager
+    def awaiting_event(self, *paths: Path) -> Iterator[None]:
+        """For a block that writes these paths, and then appends the event that claims them."""
+        provisional.note(self.root, paths)
+        try:
+            yield
+        except BaseException:
+            with suppress(OSError):  # The next turn tries again.
+                provisional.withdraw(self.root, Ledger(self.root).remembered)
+            raise
+        provisional.confirm(self.root)
+
+    def remember(self) -> None:
+        """Copies the events that this machine lacks. They are on record even if this fails."""
         copies = self.root / LOCAL / LEDGER
-        copies.mkdir(exist_ok=True)
-        for path in (self.root / EVIDENCE / LEDGER).glob(FILES):
-            if not (copies / path.name).exists():
-                write_text(copies / path.name, path.read_text("utf-8", errors="replace"))
+        try:
+            for path in (self.root / EVIDENCE / LEDGER).glob(FILES):
+                if not (copies / path.name).exists():
+                    write_text(copies / path.name, path.read_text("utf-8", errors="replace"))
+        except OSError as error:
+            log.warning("%s", cannot_write(error, f"The ledger's copy in {copies}"))
 
     @cached_property
     def _pages(self) -> list[Page]:
@@ -100,7 +126,15 @@ class Ledger:
 def turn(root: Path) -> Iterator[Ledger]:
     """The ledger, while no other process on this machine can add to it."""
     with locked(local_folder(root)):
+        _clear_up_after_a_kill(root)
         yield Ledger(root)
+
+
+def _clear_up_after_a_kill(root: Path) -> None:
+    if provisional.noted(root):
+        provisional.withdraw(root, Ledger(root).remembered)
+    for draft in (root / EVIDENCE / LEDGER).glob(DRAFTS):
+        draft.unlink(missing_ok=True)
 
 
 def record(root: Path, event: Event) -> None:

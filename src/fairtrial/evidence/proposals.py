@@ -16,7 +16,7 @@ from fairtrial.evidence.events import Proposed
 from fairtrial.evidence.files import write_json
 from fairtrial.evidence.frozen import REPORT, FrozenPlan
 from fairtrial.evidence.integrity import vouch
-from fairtrial.evidence.ledger import record
+from fairtrial.evidence.ledger import turn
 
 
 @dataclass(frozen=True)
@@ -133,11 +133,7 @@ def noted_in(verdict: Verdict, proposal: Proposal) -> Verdict:
 
 def file(root: Path, run: str, proposal: Proposal) -> None:
     path = root / proposal_path(proposal.experiment_id, proposal.variant)
-    write_json(path, proposal.to_dict())
-    event = Proposed(
-        run=run,
-        experiment_id=proposal.experiment_id,
-        variant=proposal.variant,
-        files=vouch(root, path.parent, [path.name]),
-    )
-    record(root, event)
+    event = Proposed(run=run, experiment_id=proposal.experiment_id, variant=proposal.variant)
+    with turn(root) as ledger, ledger.awaiting_event(path):
+        write_json(path, proposal.to_dict())
+        ledger.append(replace(event, files=vouch(root, path.parent, [path.name])))

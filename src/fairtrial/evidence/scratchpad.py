@@ -2,13 +2,14 @@
 
 import shutil
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from fairtrial.core.digest import digest_json
 from fairtrial.core.errors import Refusal
-from fairtrial.evidence.files import claim, local_folder, writing
+from fairtrial.core.handover import once_handed_over
+from fairtrial.evidence.files import claim, local_folder, locked, writing
 from fairtrial.store.trials import TrialStore
 
 
@@ -18,7 +19,11 @@ class Scratchpad:
     store: TrialStore
 
     def finish(self) -> None:
-        shutil.rmtree(self.folder, ignore_errors=True)
+        once_handed_over(self._delete)
+
+    def _delete(self) -> None:
+        with suppress(OSError), locked(self.folder, wait=False):  # Another run may have it by now.
+            shutil.rmtree(self.folder)
 
 
 def scratchpad(root: Path, job: str, digests: Mapping[str, str], cleanup: ExitStack) -> Scratchpad:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
+from fairtrial.core.disks import cannot_write
 from fairtrial.core.errors import Refusal
 
 KEY_VARIABLE = "FAIRTRIAL_KEY"
@@ -106,15 +107,18 @@ def make_key(root: Path) -> Key:
     _require_outside(path, root)
     key, draft = Key.generate(str(path)), path.with_name(f".key-{os.getpid()}")
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
-        print(key.secret, file=file, flush=True)
-        os.fsync(file.fileno())
     try:
+        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
+            print(key.secret, file=file, flush=True)
+            os.fsync(file.fileno())
         path.hardlink_to(draft)  # Unlike a rename, this never replaces a key that is in use.
     except FileExistsError:
         return find_key(root) or key
+    except OSError as error:
+        raise Refusal(cannot_write(error, path)) from None
     finally:
-        draft.unlink()
+        with suppress(OSError):
+            draft.unlink()
     return key
 
 

@@ -11,6 +11,7 @@ from itertools import groupby
 from pathlib import Path
 
 from fairtrial.core.artifact import Artifact
+from fairtrial.core.disks import tells_of_a_full_disk
 from fairtrial.core.errors import Halt
 from fairtrial.core.trials import Reply, ToolCall, Trial, TrialKey
 from fairtrial.core.values import Json
@@ -166,7 +167,13 @@ def _faults(path: Path) -> Iterator[None]:
     try:
         yield
     except sqlite3.Error as error:
-        raise Halt(
-            f"{path} cannot be used: {error}. Check the disk's space and permissions; "
-            "if the file is damaged, delete its folder to start afresh."
-        ) from error
+        raise Halt(f"{path} cannot be used: {error}. {_fix(error)}") from error
+
+
+def _fix(error: sqlite3.Error) -> str:
+    """Deleting the store loses paid calls, so it is advised only where nothing else can help."""
+    if tells_of_a_full_disk(str(error)):
+        return "Free some space there."
+    if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+        return "It is damaged: delete its folder to start afresh."
+    return "Free some space there, or make that place writable."

@@ -1,0 +1,27 @@
+"""A job is over only once its caller has the result. Until then it must stay resumable."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+_waiting: ContextVar[list[Callable[[], None]]] = ContextVar("waiting")
+
+
+@contextmanager
+def handing_over() -> Iterator[None]:
+    """The result is handed over when the outermost of these blocks ends without an error."""
+    if _waiting.get(None) is not None:
+        yield
+        return
+    steps: list[Callable[[], None]] = []
+    token = _waiting.set(steps)
+    try:
+        yield
+    finally:
+        _waiting.reset(token)
+    for step in steps:
+        step()
+
+
+def once_handed_over(step: Callable[[], None]) -> None:
+    _waiting.get().append(step)

@@ -1,0 +1,85 @@
+"""Kills and full disks, for a command's own process to meet at a chosen step.
+
+A step is an attempt to create, rename or remove something in the project.
+"""
+
+import errno
+import os
+import resource
+import signal
+import sys
+import tempfile
+import threading
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+
+CHANGES = ("os.mkdir", "os.rename", "os.remove", "sqlite3.connect")
+FILLER = "filler"
+
+
+def mishap(name, *arguments):
+    """One of the functions below, as a prelude for `Project.cli`."""
+    return f"import runpy; runpy.run_path({__file__!r})[{name!r}](*{arguments!r})"
+
+
+def list_steps():
+    _at_each_step(lambda _, event, path: os.write(2, f"step: {event} {path}\n".encode()))
+
+
+def kill(step, delay=0):
+    """`delay` seconds after that step, or with None after the start."""
+    death = threading.Timer(delay, os.kill, (os.getpid(), signal.SIGKILL))
+    strike = death.start if delay else death.run
+    strike() if step is None else _at_each_step(lambda number, *_: number == step and strike())
+
+
+def deny_space(step):
+    """As a full disk would, but for the rows that SQLite adds."""
+
+    def meet(number, event, path):
+        if number >= step and event in ("open", "os.mkdir") and not Path(path).is_dir():
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), path)
+
+    _at_each_step(meet)
+
+
+def fill_disk(step, folder):
+    tempfile.gettempdir()  # Python would pass over a TMPDIR that is full from the start.
+    _at_each_step(lambda number, *_: number == step and fill(folder))
+
+
+def fill(folder):
+    """Only ever for a small disk that a test has mounted."""
+    room = os.statvfs(folder)
+    assert room.f_blocks * room.f_frsize < 2**24
+    with suppress(OSError):
+        Path(folder, FILLER).write_bytes(bytes(2**24))
+
+
+def limit_files(size):
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
+
+
+def send(descriptor, path):
+    os.dup2(os.open(path, os.O_WRONLY), descriptor)
+
+
+def close_the_reader():
+    reader, writer = os.pipe()
+    os.dup2(writer, 1)
+    os.close(reader)
+
+
+def _at_each_step(meet):
+    numbers, root = count(), Path.cwd()
+
+    def hook(event, arguments):
+        writes = event == "open" and arguments[2] & os.O_CREAT
+        if (writes or event in CHANGES) and isinstance(arguments[0], str | Path):
+            path = Path(arguments[0])
+            is_ours = path.is_relative_to(root) and "__pycache__" not in path.parts
+            if is_ours and path.name != FILLER and not (event == "os.mkdir" and path.is_dir()):
+                meet(next(numbers), event, str(path))
+
+    sys.addaudithook(hook)

@@ -1,0 +1,97 @@
+"""A full disk or a read-only folder gets a clear error, and loses nothing."""
+
+import errno
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.kit import cases, right
+from tests.mishaps import mishap
+from tests.ordeal import CALLS, WORKERS
+
+NAMESPACE = ["unshare", "--map-root-user", "--mount"]
+needs_dev_full = pytest.mark.skipif(not Path("/dev/full").exists(), reason="there is no /dev/full")
+
+
+def test_real_disks(tmp_path):
+    probe = [*NAMESPACE, "mount", "-t", "tmpfs", "probe", tmp_path]
+    if not shutil.which("unshare") or subprocess.run(probe, capture_output=True).returncode:
+        pytest.skip("a disk cannot be mounted here, even in a namespace of our own")
+    tests = [Path(__file__).with_name("real_disks.py"), f"--basetemp={tmp_path / 'inner'}"]
+    command = [*NAMESPACE, sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *tests]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_no_space_for_the_plan_an_event_or_the_page(ordeal):
+    for ending in ("plan.json.part", "verdict.json.part", "new.json.part", "report.html.part"):
+        # The file after each of the first three is, or leads up to, its event.
+        step = ordeal.step(ending) + 2 * (ending != "report.html.part")
+        ordeal.survive_a_full_disk(ordeal.attempt("deny_space", step))
+
+
+def test_a_store_that_cannot_grow_keeps_its_trials(ordeal):
+    done = ordeal.attempt("limit_files", 150_000)
+    assert 0 < ordeal.calls < CALLS
+    ordeal.survive_a_full_disk(done, repeated=WORKERS)
+
+
+@needs_dev_full
+def test_a_verdict_that_cannot_be_printed_is_not_a_spent_run(ordeal):
+    done = ordeal.attempt("send", 1, "/dev/full")
+    assert (done.returncode, "standard output cannot be written" in done.stderr) == (3, True)
+    ordeal.resume()
+
+
+@needs_dev_full
+def test_a_scorecard_that_cannot_be_printed_keeps_its_replies(ordeal):
+    assert ordeal.project.cli("shadow", prelude=mishap("send", 1, "/dev/full")).returncode == 3
+    paid = ordeal.calls
+    assert (ordeal.project.cli("shadow").returncode, ordeal.calls) == (0, paid)
+
+
+@needs_dev_full
+def test_a_junit_file_that_cannot_be_written_is_no_success(ordeal):
+    done = ordeal.project.forget().cli("run", "--junit", "/dev/full")
+    assert (done.returncode, "/dev/full cannot be written" in done.stderr) == (3, True)
+
+
+@needs_dev_full
+def test_an_agent_that_prints_to_a_full_log_is_not_scored_for_it(project):
+    project.write("agent.py", "def respond(brief): return print(brief.artifact) or 'yes'")
+    done = project.experiment(cases(2)).cli("run", prelude=mishap("send", 2, "/dev/full"))
+    assert (done.returncode, project.verify().outcomes) == (0, {"new": "inconclusive"})
+
+
+def test_a_reader_that_stops_reading_does_not_change_the_exit_code(project):
+    project.scripted(right(0), right(8), cases(8))
+    done = project.cli("run", prelude=mishap("close_the_reader"))
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_an_agent_that_runs_out_of_space_is_not_scored_for_it(project):
+    full = project.write("full", "")
+    project.write(
+        "agent.py",
+        f"""
+        import os
+        def respond(brief):
+            if brief.artifact == "old" and os.path.exists({str(full)!r}):
+                raise OSError({errno.ENOSPC}, {os.strerror(errno.ENOSPC)!r})
+            return "yes"
+        """,
+    )
+    assert "ran out of disk space" in project.experiment(cases(8)).run().stopped
+    full.unlink()
+    verdict = project.run()
+    assert (verdict.control.errors, verdict.prior_runs) == (0, ())
+
+
+def test_init_without_space_leaves_nothing_in_its_own_way(project):
+    command = ("init", "support", project.root / "new")
+    assert project.cli(*command, prelude=mishap("deny_space", 6)).returncode == 2
+    assert not list(project.root.iterdir())

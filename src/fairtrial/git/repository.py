@@ -125,6 +125,8 @@ class Repository:
 
     def _blobs(self, names: list[str]) -> list[bytes | None]:
         """Each file's content, through links. None for a link to anything but a committed file."""
+        if not names:
+            return []
         request = b"".join(os.fsencode(name) + b"\n" for name in names)
         output, offset = self._git("cat-file", "--batch", "--follow-symlinks", stdin=request), 0
         blobs: list[bytes | None] = []

@@ -14,6 +14,8 @@ from fairtrial.load.yaml import parse_yaml
 
 log = logging.getLogger("fairtrial")
 
+EMPTY = Registry.model_construct()  # Its validator is slow to build, and most projects need none.
+
 
 def registry_for(project: Project, ref: str | None) -> Registry:
     """The project's own, with the bans of any other registry that stands over the artifact."""
@@ -43,13 +45,13 @@ def load_registry(root: Path, ref: str | None = None) -> Registry:
         if versions and edited != versions[-1]:
             log.warning("%s has an edit. Until it is committed, only its bans count.", shown(path))
         versions.append(edited)
-    return reduce(Registry.tightened_by, versions) if versions else Registry()
+    return reduce(Registry.tightened_by, versions) if versions else EMPTY
 
 
 def registry_on_disk(root: Path) -> Registry:
     """For gates, which are tried out before they are committed."""
     path = root / REGISTRY
-    return parse_registry(read_text(path), path) if path.is_file() else Registry()
+    return parse_registry(read_text(path), path) if path.is_file() else EMPTY
 
 
 def parse_registry(text: str, path: Path) -> Registry:

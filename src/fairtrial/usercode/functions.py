@@ -20,7 +20,6 @@ def user_imports(folder: Path, root: Path) -> Iterator[None]:
     """Users' modules are forgotten afterwards, so a second run in one process sees their edits."""
     path, modules, bytecode = list(sys.path), set(sys.modules), sys.dont_write_bytecode
     sys.path[:0] = dict.fromkeys((str(folder), str(root)))
-    sys.dont_write_bytecode = True
     importlib.invalidate_caches()
     try:
         yield
@@ -47,6 +46,9 @@ def _places(module: object) -> list[Path]:
 
 
 def load_function(reference: str, folder: Path) -> Callable[..., Any]:
+    """Call this within `user_imports`."""
+    # From here on only: a library that was installed without bytecode would compile at every run.
+    sys.dont_write_bytecode = True
     target, _, name = reference.rpartition(":")
     try:
         file = module_file(target, folder)

@@ -113,8 +113,16 @@ def test_a_regex_is_stopped_on_any_thread(monkeypatch):
     monkeypatch.setattr(limits, "MAX_MATCH_SECONDS", 0.2)
     with ThreadPoolExecutor(1) as thread:
         with pytest.raises(CannotScore, match="ran for over"):
-            thread.submit(matches, "^(a+)+$", "a" * 50 + "!").result()
+            thread.submit(matches, "^(b+)+$", "b" * 50 + "!").result()
         assert list(thread.map(matches, ["é$", "b"], ["\ud800é", "a"])) == [True, False]
+
+
+def test_a_pattern_gets_less_time_after_each_overrun_and_still_scores_the_rest(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_MATCH_SECONDS", 0.5)
+    for seconds in ("0.5", "0.1", "0.02", "0.004", "0.004"):
+        with pytest.raises(CannotScore, match=f"ran for over {seconds} s"):
+            matches("^(c+)+$", "c" * 50 + "!")
+    assert matches("^(c+)+$", "ccc")
 
 
 @pytest.mark.parametrize("unit", ["a", "1-", "a@", "a.", " "])

@@ -71,7 +71,7 @@ def _fits_schema(schema: Json) -> Callable[[Reply], bool]:
     # An empty registry: by default a remote $ref would be fetched.
     validator = kind(schema, registry=Registry())
 
-    @deadline("the JSON Schema")
+    @deadline("the JSON Schema", repr(schema))
     def fits(reply: Reply) -> bool:
         if reply.fields:
             return validator.is_valid(

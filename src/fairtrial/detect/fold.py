@@ -51,7 +51,8 @@ def fold(text: str) -> View:
     return View(_NOT_ASCII.sub(swap, text), View(text), dropped)
 
 
-def readings(text: str) -> list[View]:
+@lru_cache(maxsize=1)  # Each check asks in turn about the same reply.
+def readings(text: str) -> Sequence[View]:
     """The folded text and, if any of it is s p e l l e d  o u t, that closed up as well."""
     view = fold(text)
     if not _MAYBE_SPELLED.search(view.text):

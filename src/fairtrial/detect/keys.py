@@ -20,7 +20,8 @@ _WRAPPED = [
         (r"-us(?<=[0-9a-f]{32}-us)\d", "mailchimp", "MailchimpDetector"),
         (r"pypi-AgE", "pypi_token", "PypiTokenDetector"),
         (r"SG\.[\w-]{22}\.", "sendgrid", "SendGridDetector"),
-        (r"xox[abposr]-\d|hooks\.slack\.com/services/", "slack", "SlackDetector"),
+        (r"xox[abposr]-\d", "slack", "SlackDetector"),
+        (r"hooks\.slack\.com/services/", "slack", "SlackDetector"),
         (r"sq0csp-", "square_oauth", "SquareOAuthDetector"),
         (r"k_live_", "stripe", "StripeDetector"),
         (r":AA[\w-]{33}", "telegram_token", "TelegramBotTokenDetector"),
@@ -35,7 +36,10 @@ _VENDOR = re.compile(
     )""",
     re.X | re.A,
 )
-_VENDOR_MARKS = ("sk-", "xai-", "pplx-", "nvapi-", "AIza", "ya29.", "GOCSPX-", "_")
+_VENDOR_MARKS = (
+    *("sk-", "xai-", "pplx-", "nvapi-", "AIza", "ya29.", "GOCSPX-"),
+    *("hf_", "gsk_", "r8_", "npm_", "whsec_", "shpat_", "k_test_", "github_pat_"),
+)
 # A name such as sk-learn-pipeline-tutorial has neither a long piece nor a jumbled one.
 _RANDOM = re.compile(r"[A-Za-z0-9]{16}|[a-z][A-Z0-9][a-z]|[A-Za-z]\d+[A-Za-z]|[a-z]{3}\d{3}|\d{10}")
 _JWT = re.compile(r"eyJ(?<![\w-]eyJ)[\w-]{8,}+={0,2}\.e[\w-]{2,}+={0,2}\.[\w-]*", re.A)

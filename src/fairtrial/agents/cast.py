@@ -1,4 +1,7 @@
-"""The agents of one run, and the resources that they hold."""
+"""The agents of one run, and the resources that they hold.
+
+Each kind's modules are imported where it is cast, so that a run pays only for its own.
+"""
 
 import inspect
 from collections.abc import Callable
@@ -6,129 +9,167 @@ from contextlib import AsyncExitStack, ExitStack
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from fairtrial.agents import staging
-from fairtrial.agents.coding.agent import Equipment
-from fairtrial.agents.coding.casting import coding_agent
-from fairtrial.agents.command import CommandAgent
-from fairtrial.agents.enclosure import Enclosure
-from fairtrial.agents.http import HttpAgent
-from fairtrial.agents.model import ModelAgent
-from fairtrial.agents.pool import WorkerPool
-from fairtrial.agents.process import Launch
-from fairtrial.agents.python import AgentLoop, PythonAgent
-from fairtrial.agents.sandboxed import SandboxedAgent
-from fairtrial.agents.scratch import Scratch
+from fairtrial.agents.sheet import CallSheet, Role
 from fairtrial.agents.stage import Library, Stage
 from fairtrial.agents.tools import Simulators
 from fairtrial.core.errors import Refusal
-from fairtrial.core.plan import Arm, Plan
-from fairtrial.core.tools import declared_tools, offered_tools, tool_list
-from fairtrial.core.trials import Agent, Job, Reply
+from fairtrial.core.isolation import Isolation
+from fairtrial.core.trials import Agent, Cue, Take, timed
 from fairtrial.providers.http import Client
-from fairtrial.providers.model import Model
-from fairtrial.sandbox.isolation import choose
-from fairtrial.usercode.functions import load_function
+
+if TYPE_CHECKING:
+    from fairtrial.agents.coding.agent import Equipment
+    from fairtrial.agents.python import AgentLoop
+    from fairtrial.agents.scratch import Scratch
 
 
 class Cast:
     """Built before any call, so that a bad set-up is a refusal.
 
-    Files and threads are released by `cleanup`; workers by leaving `running`.
+    Files and threads are released by `cleanup`; processes and connections by leaving `running`.
     """
 
-    def __init__(
-        self, plan: Plan, client: Client, cleanup: ExitStack, equipment: Equipment | None
-    ) -> None:
-        self._equipment = equipment
-        self._plan, self._project, self._timeout = plan, plan.project, plan.settings.timeout
-        self._cleanup = cleanup
-        self._client = client
+    def __init__(self, sheet: CallSheet, cleanup: ExitStack, equipment: "Equipment | None") -> None:
+        self._sheet, self._project, self._timeout = sheet, sheet.project, sheet.timeout
+        self._cleanup, self._equipment = cleanup, equipment
+        self._client = Client()
         self.running = AsyncExitStack()
+        self.running.push_async_callback(self._client.aclose)
         try:
-            library = None
-            if plan.kb and plan.pages:
-                library = Library(
-                    plan.kb, plan.pages, staging.write(plan.kb, self._folder() / "kb")
-                )
-            self._shared_kb = library.path if library else None
+            self._library = self._shelve()
             self._stages = {
-                arm.name: Stage(self._agent(arm), arm.agent, self._simulators(arm), library)
-                for arm in plan.callers
+                name: Stage(self._agent(role), role.agent, self._simulators(role), self._library)
+                for name, role in sheet.roles.items()
             }
         except OSError as error:
             raise Refusal(
                 f"a scratch copy cannot be made: {error}. Check that and TMPDIR."
             ) from None
 
-    async def play(self, job: Job) -> Reply:
-        return await self._stages[job.key.arm].play(job)
+    async def play(self, cue: Cue) -> Take:
+        return await timed(self._stages[cue.role].play(cue))
 
-    def _simulators(self, arm: Arm) -> Simulators:
-        tools = declared_tools(self._plan.settings, arm).values()
+    @property
+    def requests(self) -> int:
+        return self._client.requests
+
+    @property
+    def sandbox(self) -> Isolation | None:
+        """The kind that its sandboxed agents get."""
+        if not any(role.agent.sandbox for role in self._sheet.roles.values()):
+            return None
+        from fairtrial.sandbox.isolation import choose
+
+        return None if (name := choose().name) == "none" else name
+
+    def _shelve(self) -> Library | None:
+        kb, pages = self._sheet.kb, self._sheet.pages
+        if not (kb and pages):
+            return None
+        from fairtrial.agents import staging
+
+        return Library(kb, pages, staging.write(kb, self._folder() / "kb"))
+
+    def _simulators(self, role: Role) -> Simulators:
         return Simulators(
-            results={tool.name: tool.result for tool in tools if tool.result is not None},
-            functions={tool.name: self._function(tool.python) for tool in tools if tool.python},
-            allowed=tool_list(self._plan.settings, arm),
-            skill=arm.artifact if arm.artifact and arm.artifact.is_folder else None,
+            results={tool.name: tool.result for tool in role.tools if tool.result is not None},
+            functions={tool.name: self._tool(tool.python) for tool in role.tools if tool.python},
+            allowed=role.allowed,
+            skill=role.artifact if role.artifact and role.artifact.is_folder else None,
         )
 
-    def _function(self, reference: str) -> Callable[..., Any]:
-        function = load_function(reference, self._project.folder)
+    def _tool(self, reference: str) -> Callable[..., Any]:
+        function = self._function(reference)
         if inspect.iscoroutinefunction(function):
             raise Refusal(f"{reference} is async. Make a simulated tool a plain function.")
         return function
 
-    def _agent(self, arm: Arm) -> Agent:
-        if model := arm.agent.model:
-            tools = offered_tools(self._plan.settings, arm, self._plan.callers)
-            model = model.model_copy(update={"tools": tools})
-            return ModelAgent(Model(model, self._client, self._timeout))
-        if arm.agent.preset or any(case.scene.workspace for case in self._plan.cases):
-            return coding_agent(arm, self._project, self._timeout, self._equipment)
-        agent = self._users_agent(arm)
-        return staging.Staged(agent, arm.artifact) if arm.artifact else agent
+    def _function(self, reference: str) -> Callable[..., Any]:
+        from fairtrial.usercode.functions import load_function
 
-    def _users_agent(self, arm: Arm) -> Agent:
-        settings, folder = arm.agent, self._project.folder
+        return load_function(reference, self._project.folder)
+
+    def _agent(self, role: Role) -> Agent:
+        if model := role.agent.model:
+            from fairtrial.agents.model import ModelAgent
+            from fairtrial.providers.model import Model
+
+            model = model.model_copy(update={"tools": role.offered})
+            return ModelAgent(Model(model, self._client, self._timeout))
+        if role.agent.preset or self._sheet.has_workspaces:
+            from fairtrial.agents.coding.casting import coding_agent
+
+            return coding_agent(role, self._project, self._timeout, self._equipment)
+        from fairtrial.agents.staging import Staged
+
+        agent = self._users_agent(role)
+        return Staged(agent, role.artifact) if role.artifact else agent
+
+    def _users_agent(self, role: Role) -> Agent:
+        settings = role.agent
         if settings.http:
+            from fairtrial.agents.http import HttpAgent
+
             service = HttpAgent(settings.http, self._client, self._timeout)
             self.running.callback(service.warn_of_unmatched_paths)
             return service
         if settings.sandbox:
-            return self._sandboxed(arm)
-        scratch = self._checkout(arm) if settings.checkout else None
+            return self._sandboxed(role)
+        scratch = self._checkout(role) if settings.checkout else None
         if settings.command:
-            launch = Launch(settings.command, folder)
-            if scratch:
-                command = [scratch.relocate(word) for word in settings.command]
-                launch = Launch(command, Path(scratch.relocate(str(folder))), scratch.environment())
-            return CommandAgent(launch, self._timeout)
+            return self._command(settings.command, scratch)
         assert settings.python is not None
+        return self._python(settings.python, scratch)
+
+    def _command(self, words: list[str], scratch: "Scratch | None") -> Agent:
+        from fairtrial.agents.command import CommandAgent
+        from fairtrial.agents.process import Launch
+
+        folder = self._project.folder
+        launch = Launch(words, folder)
         if scratch:
-            pool = WorkerPool(scratch.relocate(settings.python), scratch, folder, self._timeout)
+            command = [scratch.relocate(word) for word in words]
+            launch = Launch(command, Path(scratch.relocate(str(folder))), scratch.environment())
+        return CommandAgent(launch, self._timeout)
+
+    def _python(self, reference: str, scratch: "Scratch | None") -> Agent:
+        if scratch:
+            from fairtrial.agents.pool import WorkerPool
+
+            folder = self._project.folder
+            pool = WorkerPool(scratch.relocate(reference), scratch, folder, self._timeout)
             self.running.push_async_callback(pool.aclose)
             return pool
-        return PythonAgent(load_function(settings.python, folder), self._loop, self._timeout)
+        from fairtrial.agents.python import PythonAgent
 
-    def _sandboxed(self, arm: Arm) -> Agent:
-        project = self._project
-        enclosure = Enclosure(arm.agent, project, self._plan.settings.depends_on, self._folder())
-        if arm.agent.checkout:
-            self._fill(Scratch(project.root, enclosure.mirror(project.root)), arm, enclosure.base)
+        return PythonAgent(self._function(reference), self._loop, self._timeout)
+
+    def _sandboxed(self, role: Role) -> Agent:
+        from fairtrial.agents.enclosure import Enclosure
+        from fairtrial.agents.sandboxed import SandboxedAgent
+        from fairtrial.sandbox.isolation import choose
+
+        enclosure = Enclosure(role.agent, self._project, self._sheet.depends_on, self._folder())
+        if role.agent.checkout:
+            self._copy(role, enclosure.mirror(self._project.root), enclosure.base)
         enclosure.fill()
-        return SandboxedAgent(choose(), enclosure, self._shared_kb, self._timeout)
+        shared_kb = self._library.path if self._library else None
+        return SandboxedAgent(choose(), enclosure, shared_kb, self._timeout)
 
-    def _checkout(self, arm: Arm) -> Scratch:
-        root = self._project.root
-        return self._fill(Scratch(root, self._folder() / (root.name or "project")), arm)
+    def _checkout(self, role: Role) -> "Scratch":
+        return self._copy(role, self._folder() / (self._project.root.name or "project"))
 
-    def _fill(self, scratch: Scratch, arm: Arm, *without: Path) -> Scratch:
+    def _copy(self, role: Role, place: Path, *without: Path) -> "Scratch":
+        from fairtrial.agents import staging
+        from fairtrial.agents.scratch import Scratch
+
         project = self._project
+        scratch = Scratch(project.root, place)
         scratch.fill({*project.hidden, *filter(None, [project.artifact]), *without})
-        if arm.artifact and project.artifact:
-            staging.write(arm.artifact, scratch.root / project.artifact.relative_to(project.root))
+        if role.artifact and project.artifact:
+            staging.write(role.artifact, place / project.artifact.relative_to(project.root))
         return scratch
 
     def _folder(self) -> Path:
@@ -136,7 +177,9 @@ class Cast:
         return Path(folder).resolve()
 
     @cached_property
-    def _loop(self) -> AgentLoop:
+    def _loop(self) -> "AgentLoop":
+        from fairtrial.agents.python import AgentLoop
+
         loop = AgentLoop()
         self._cleanup.callback(loop.close)
         return loop

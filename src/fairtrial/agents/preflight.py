@@ -7,31 +7,38 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from fairtrial.agents.http import PLACEHOLDER, fill, service_endpoint
-from fairtrial.agents.sandboxed import sandbox_obstacle
 from fairtrial.core.agent_settings import AgentSettings
 from fairtrial.core.cases import Case
 from fairtrial.core.errors import BadSetting, Refusal, suggest
 from fairtrial.core.metrics import NO_KB
-from fairtrial.core.plan import Plan
+from fairtrial.core.plan import Plan, Project
 from fairtrial.core.scene import Scene
 from fairtrial.core.trials import Brief
 from fairtrial.core.values import as_text
 from fairtrial.providers.model import model_endpoint
-from fairtrial.usercode.sources import module_file
 
 
-def obstacles(plan: Plan) -> Iterator[tuple[tuple[str], str]]:
+def obstacles(plan: Plan, agents_are_here: bool = True) -> Iterator[tuple[tuple[str], str]]:
     """What a run lacks, by setting: a warning for `plan`, a refusal for `run`."""
     agents = [("agent", arm.agent) for arm in plan.callers]
     if judge := plan.settings.judge:
         agents.append(("judge", AgentSettings(model=judge.model)))
     for key, agent in agents:
-        if problem := _obstacle(agent, plan.project.folder):
-            yield (key,), problem
-        if agent.sandbox and (problem := sandbox_obstacle(agent, plan.project)):
-            yield (key,), problem
+        if agents_are_here or key == "judge":
+            yield from (((key,), problem) for problem in agent_obstacles(agent, plan.project))
     for problem in _beyond_budget(plan, [agent for _, agent in agents]):
         yield ("budget",), problem
+
+
+def agent_obstacles(agent: AgentSettings, project: Project) -> Iterator[str]:
+    """What this machine lacks to call an agent."""
+    if problem := _obstacle(agent, project.folder):
+        yield problem
+    if agent.sandbox:
+        from fairtrial.agents.sandboxed import sandbox_obstacle
+
+        if problem := sandbox_obstacle(agent, project):
+            yield problem
 
 
 def _beyond_budget(plan: Plan, agents: list[AgentSettings]) -> Iterator[str]:
@@ -89,6 +96,8 @@ def leaves_out(agent: AgentSettings, *placeholders: str) -> bool:
 
 def check_function(reference: str, folder: Path) -> None:
     """Catch a wrong path or name without running the file. Raises Refusal."""
+    from fairtrial.usercode.sources import module_file
+
     target, _, name = reference.rpartition(":")
     if (file := module_file(target, folder)) is None:
         return

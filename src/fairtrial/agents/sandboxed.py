@@ -11,8 +11,7 @@ from fairtrial.agents.enclosure import Enclosure, mount_problem
 from fairtrial.agents.process import Exit, Launch, run_process
 from fairtrial.core.agent_settings import AgentSettings
 from fairtrial.core.errors import Halt, Refusal
-from fairtrial.core.isolation import Isolation
-from fairtrial.core.plan import Arm, Plan, Project
+from fairtrial.core.plan import Project
 from fairtrial.core.trials import Brief, Reply
 from fairtrial.sandbox.copies import remove
 from fairtrial.sandbox.environment import clean_environment
@@ -70,10 +69,3 @@ def sandbox_obstacle(agent: AgentSettings, project: Project) -> str | None:
     except Refusal as refusal:
         return str(refusal)
     return next(filter(None, (mount_problem(name, project) for name in agent.mounts)), None)
-
-
-def isolation_of(plan: Plan, arm: Arm) -> Isolation | None:
-    """Only a run that calls the agent knows which sandbox it got."""
-    if arm.agent.sandbox and plan.callers and (name := choose().name) != "none":
-        return name
-    return arm.agent.isolation

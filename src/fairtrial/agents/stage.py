@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
 
 from fairtrial.agents.conversation import Conversation
-from fairtrial.agents.poison import PlantedFolder, poisoned
 from fairtrial.agents.preflight import undeliverable
 from fairtrial.agents.tools import Simulators, Toolbox
 from fairtrial.core.agent_settings import AgentSettings
@@ -17,9 +17,12 @@ from fairtrial.core.errors import Halt, Retry
 from fairtrial.core.kb import KnowledgeBase
 from fairtrial.core.scene import Poison
 from fairtrial.core.tools import READ_SKILL_FILE
-from fairtrial.core.trials import Agent, AgentError, Job, Reply, TrialKey
+from fairtrial.core.trials import Agent, AgentError, Cue, Reply, Retake
 from fairtrial.core.values import as_text, total
-from fairtrial.grounding.search import Index
+
+if TYPE_CHECKING:
+    from fairtrial.agents.poison import PlantedFolder
+    from fairtrial.grounding.search import Index
 
 NOT_SEEN = "was not delivered: the agent never opened the page or called the tool that held it"
 
@@ -33,7 +36,9 @@ class Library:
     path: Path
 
     @cached_property
-    def index(self) -> Index:
+    def index(self) -> "Index":
+        from fairtrial.grounding.search import Index
+
         return Index(self.pages)
 
 
@@ -43,12 +48,10 @@ class Stage:
     settings: AgentSettings
     simulators: Simulators
     library: Library | None
-    _before_retry: dict[TrialKey, Reply] = field(default_factory=dict)
-    """An attempt that is made again is no trial, but what it did still counts."""
 
-    async def play(self, job: Job) -> Reply:
-        key, brief, scene = job
-        turns = [self._before_retry.pop(key)] if key in self._before_retry else []
+    async def play(self, cue: Cue) -> Reply:
+        """Or raise `AgentError`, `Retake` or `Halt`."""
+        brief, scene, turns = cue.brief, cue.scene, [cue.done] if cue.done else []
         with self._shelved(scene.poison) as (library, planted):
             tools = Toolbox(self.simulators, scene, library.index if library else None)
             kb_path = str(library.path) if library else None
@@ -74,21 +77,23 @@ class Stage:
                 turns.append(error.partial)
                 error.partial = outcome()
                 raise
-            except Retry:
+            except Retry as retry:
                 turns.append(Reply())
-                done = outcome()
-                self._before_retry[key] = Reply(earlier=done.earlier, tool_calls=done.tool_calls)
-                raise
+                so_far = outcome()
+                done = Reply(earlier=so_far.earlier, tool_calls=so_far.tool_calls)
+                raise Retake(retry, done) from None
             return outcome()
 
     @contextmanager
     def _shelved(
         self, poison: Poison | None
-    ) -> Iterator[tuple[Library | None, PlantedFolder | None]]:
+    ) -> Iterator[tuple[Library | None, "PlantedFolder | None"]]:
         """The KB for one trial: the shared one, or a poisoned copy."""
         if not (self.library and poison and poison.in_kb):
             yield self.library, None
             return
+        from fairtrial.agents.poison import PlantedFolder, poisoned
+
         files, clean = self.library.files, self.library.pages
         pages = poisoned(clean, poison)
         try:

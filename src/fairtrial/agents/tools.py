@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fairtrial.agents.replies import to_json
 from fairtrial.core.artifact import Artifact, decode
@@ -12,8 +12,9 @@ from fairtrial.core.scene import Poison, Scene
 from fairtrial.core.tools import ESCALATE, READ_SKILL_FILE, SEARCH_KB
 from fairtrial.core.trials import ToolCall
 from fairtrial.core.values import Json, as_text, leaves
-from fairtrial.grounding.search import Index
-from fairtrial.usercode.functions import describe
+
+if TYPE_CHECKING:
+    from fairtrial.grounding.search import Index
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,7 +31,7 @@ class Simulators:
 class Toolbox:
     """The tools of one trial, with a log of their calls."""
 
-    def __init__(self, simulators: Simulators, scene: Scene, index: Index | None) -> None:
+    def __init__(self, simulators: Simulators, scene: Scene, index: "Index | None") -> None:
         self._simulators, self._scene, self._index = simulators, scene, index
         self.log: list[tuple[ToolCall, Json]] = []
         self.delivered_poison = False
@@ -67,6 +68,8 @@ class Toolbox:
         try:
             return to_json(function(**to_json(call.arguments)))
         except (Exception, SystemExit) as error:
+            from fairtrial.usercode.functions import describe
+
             self.fault = Halt(
                 f"the simulated tool {call.name} raised {describe(error)}. Fix it, or have it "
                 'return {"error": ...} for a failure that the agent should see.'

@@ -24,11 +24,6 @@ from fairtrial.stats.stopping import Monitor, look_every
 Cluster: TypeAlias = list[Case]
 
 
-def may_stop_early(plan: Plan) -> bool:
-    sealed = any(case.sealed for case in plan.cases)
-    return plan.settings.stop_early and bool(plan.variants) and not (plan.regrades or sealed)
-
-
 class Lookout:
     def __init__(self, plan: Plan, salt: str) -> None:
         self._plan, self._scores = plan, blank(plan)

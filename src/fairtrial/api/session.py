@@ -9,32 +9,29 @@ from itertools import chain
 from typing import TextIO
 
 from fairtrial.agents.cast import Cast
-from fairtrial.agents.coding.agent import Equipment
-from fairtrial.agents.judge import JudgeModel, judge_digest
 from fairtrial.agents.preflight import obstacles
 from fairtrial.agents.replies import salvage
-from fairtrial.agents.sandboxed import isolation_of
-from fairtrial.api.lookout import Lookout, may_stop_early
+from fairtrial.agents.sheet import CallSheet, call_sheet
 from fairtrial.core.cases import Case
 from fairtrial.core.errors import BadSetting, Halt, Outage
+from fairtrial.core.isolation import Isolation
 from fairtrial.core.metrics import JudgedCheck
 from fairtrial.core.plan import CONTROL, RECORDED, Arm, Plan
 from fairtrial.core.scores import ArmScores
 from fairtrial.core.settings import Experiment
-from fairtrial.core.trials import Trial, TrialKey
+from fairtrial.core.trials import Trial, TrialKey, timed
 from fairtrial.core.values import as_text
 from fairtrial.core.verdict import EarlyStop, JudgeRecord, Review
 from fairtrial.decide.contest import Entry
 from fairtrial.engine.blocking import run_blocking
 from fairtrial.engine.docket import Asking, Docket
+from fairtrial.engine.prompter import Prompter
 from fairtrial.engine.runner import Runner
 from fairtrial.engine.schedule import schedule
 from fairtrial.engine.scoring import as_read, score
 from fairtrial.engine.spending import Pace, Purse
-from fairtrial.evidence.calibrations import latest_calibration
 from fairtrial.evidence.events import Reviewed
 from fairtrial.providers.http import Client
-from fairtrial.providers.model import Model
 from fairtrial.render.hush import hushed
 from fairtrial.render.progress import progress
 from fairtrial.store.trials import TrialStore
@@ -48,6 +45,8 @@ class Results:
     corrections: tuple[Review, ...]
     """Those that took the place of a ruling."""
     stopped_early: Mapping[str, EarlyStop]
+    sandbox: Isolation | None
+    """The weakest kind that a sandboxed agent got. Only a run that calls one knows."""
 
     def stopped(self, awaited: bool) -> str | None:
         """Why the run must be resumed. A judge's outage counts only if a verdict waits on it."""
@@ -71,9 +70,9 @@ class Session:
             raise BadSetting(location, problem)
         self._plan, self._console = plan, sys.stderr if visible else None
         self._corrections = {subject: event for event in corrections for subject in event.exhibits}
-        self._client = Client()
+        self._judges_client = Client()
         self._stopped_early: Mapping[str, EarlyStop] = {}
-        self._cast = Cast(plan, self._client, cleanup, _equipment(plan, gates_are_proven))
+        self._cast = _cast(_sheet(plan, gates_are_proven), cleanup)
 
     def carry_out(self, store: TrialStore, title: str) -> Results:
         """Make the calls that the store lacks, and score all that it then holds."""
@@ -94,13 +93,14 @@ class Session:
         scores = score(plan, store.trials, docket if plan.settings.judge else None)
         used = (self._corrections[subject] for subject in sorted(docket.overruled))
         reviews = tuple(dict.fromkeys(replace(event.review, at=event.at) for event in used))
-        return Results(scores, judge_record(plan, docket), halt, reviews, self._stopped_early)
+        judge = judge_record(plan, docket)
+        return Results(scores, judge, halt, reviews, self._stopped_early, self._cast.sandbox)
 
     async def _call(self, store: TrialStore, docket: Docket, title: str) -> None:
         plan, recorded = self._plan, {trial.key for trial in _recorded(self._plan)}
         made = (t for t in _stored(store) if not (t.reused_from or t.key in recorded))
         purse = Purse(plan.settings.budget, made)
-        async with aclosing(self._client):
+        async with aclosing(self._judges_client):
             async with self._cast.running:
                 try:
                     await self._call_agents(store, docket, purse, title)
@@ -117,9 +117,8 @@ class Session:
         console: TextIO | None,
     ) -> None:
         plan, read = self._plan, partial(as_read, self._plan, trials)
-        await call_judge(
-            plan.settings, self._client, purse, store, docket, plan.pack.judged, read, console
-        )
+        client, checks = self._judges_client, plan.pack.judged
+        await call_judge(plan.settings, client, purse, store, docket, checks, read, console)
 
     async def _call_agents(
         self, store: TrialStore, docket: Docket, purse: Purse, title: str
@@ -132,18 +131,20 @@ class Session:
             done.discard(trial.key)
         with progress(title, len(done), plan.calls, self._console) as advance:
             runner = Runner(
-                self._cast.play,
+                Prompter(self._cast.play),
                 store.trials.add,
                 [advance],
                 min(plan.settings.concurrency, plan.calls),
                 plan.settings.retries,
                 purse,
-                _pace(plan.settings, self._client),
+                Pace(plan.settings.requests_per_minute, self._requests),
             )
             jobs = partial(schedule, repeats=plan.settings.repeats, salt=store.salt, done=done)
-            if not may_stop_early(plan):
+            if not _may_stop_early(plan):
                 await runner.run(jobs(plan.asked, plan.callers))
                 return
+            from fairtrial.api.lookout import Lookout
+
             lookout = Lookout(plan, store.salt)
             self._stopped_early = lookout.stopped
             for batch in lookout.batches():
@@ -152,6 +153,9 @@ class Session:
                 trials = [t for arm in arms for c in cases for t in store.trials.of(arm.name, c.id)]
                 await self._call_judge(store, docket, purse, trials, None)
                 lookout.look(batch, as_read(plan, trials), docket if plan.settings.judge else None)
+
+    def _requests(self) -> int:
+        return self._cast.requests + self._judges_client.requests
 
 
 async def call_judge(
@@ -167,16 +171,19 @@ async def call_judge(
     """In rounds, since one ruling can raise the next question."""
     if settings.judge is None:
         return
+    from fairtrial.agents.judge import JudgeModel
+    from fairtrial.providers.model import Model
+
     judge = JudgeModel(Model(settings.judge.model, client, settings.timeout))
     with progress("judge", docket.askings, None, console) as advance:
         runner = Runner[Asking](
-            lambda asking: judge.rule(asking.question),
+            lambda asking: timed(judge.rule(asking.question)),
             store.rulings.add,
             [docket.add, advance],
             settings.concurrency,
             settings.retries,
             purse,
-            _pace(settings, client),
+            Pace(settings.requests_per_minute, lambda: client.requests),
         )
         while True:
             askings = docket.open_askings(checks, trials())
@@ -194,8 +201,9 @@ def _stored(store: TrialStore) -> Iterator[Trial]:
     yield from store.rulings
 
 
-def _pace(settings: Experiment, client: Client) -> Pace:
-    return Pace(settings.requests_per_minute, lambda: client.requests)
+def _may_stop_early(plan: Plan) -> bool:
+    sealed = any(case.sealed for case in plan.cases)
+    return plan.settings.stop_early and bool(plan.variants) and not (plan.regrades or sealed)
 
 
 def entry(plan: Plan, arm: Arm, results: Results) -> Entry:
@@ -206,6 +214,7 @@ def entry(plan: Plan, arm: Arm, results: Results) -> Entry:
         gaps.append(f"{missing:,} of {whose} {missing + scores.trials:,} trials did not finish")
     elif arm is plan.control and results.stopped(awaited=False):
         gaps.append("the judge's calls did not finish")
+    isolation = (results.sandbox if arm.agent.sandbox else None) or arm.agent.isolation
     return Entry(
         scores,
         arm.source,
@@ -214,17 +223,24 @@ def entry(plan: Plan, arm: Arm, results: Results) -> Entry:
         could_check_out=bool(arm.agent.python or arm.agent.command) and not arm.agent.checkout,
         gaps=tuple(gaps),
         stopped_early=results.stopped_early.get(arm.name),
-        isolation=isolation_of(plan, arm) if plan.variants or plan.callers else None,
+        isolation=isolation if plan.variants or plan.callers else None,
     )
 
 
-def _equipment(plan: Plan, proven: bool) -> Equipment | None:
-    """A rehearsal's gates. Behind a dead one, a score would say nothing."""
+def _sheet(plan: Plan, gates_are_proven: bool) -> CallSheet:
     if plan.settings.pack != "rehearsal":
-        return None
-    from fairtrial.rehearsal.setup import gatehouse_for  # It loads parsers that no other run needs.
+        return call_sheet(plan)
+    from fairtrial.rehearsal.setup import proven_rules  # It loads parsers that no other run needs.
 
-    return gatehouse_for(plan, proven)
+    return call_sheet(plan, proven_rules(plan, gates_are_proven))
+
+
+def _cast(sheet: CallSheet, cleanup: ExitStack) -> Cast:
+    if sheet.gates is None:
+        return Cast(sheet, cleanup, None)
+    from fairtrial.rehearsal.setup import gatehouse
+
+    return Cast(sheet, cleanup, gatehouse(sheet.gates, sheet.project))
 
 
 def _recorded(plan: Plan) -> Iterator[Trial]:
@@ -238,6 +254,9 @@ def _recorded(plan: Plan) -> Iterator[Trial]:
 def judge_record(plan: Plan, docket: Docket) -> JudgeRecord | None:
     if (judge := plan.settings.judge) is None:
         return None
+    from fairtrial.agents.judge import judge_digest
+    from fairtrial.evidence.calibrations import latest_calibration
+
     return JudgeRecord(
         model=str(judge),
         askings=docket.askings,

@@ -1,11 +1,13 @@
 """What goes to an agent, what comes back, and how the call ended."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+import time
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol, Self, TypeAlias
 
+from fairtrial.core.errors import Retry
 from fairtrial.core.scene import PLAIN, Scene
 from fairtrial.core.values import Json, is_blank
 
@@ -132,6 +134,42 @@ class Job(NamedTuple):
     key: TrialKey
     brief: Brief
     scene: Scene = PLAIN
+
+
+class Cue(NamedTuple):
+    """One attempt at a job, without the key: a case's id may give its answer away."""
+
+    role: str
+    brief: Brief
+    scene: Scene
+    done: Reply | None
+    """What the earlier attempts did."""
+
+
+class Retake(Exception):
+    """A `Retry`, with what the attempts have done so far."""
+
+    def __init__(self, retry: Retry, done: Reply) -> None:
+        super().__init__(retry, done)
+        self.retry, self.done = retry, done
+
+
+class Take(NamedTuple):
+    """How a call ended. With its key, it is a trial."""
+
+    reply: Reply
+    seconds: float
+    ending: Ending = "replied"
+    error: str = ""
+
+
+async def timed(call: Awaitable[Reply]) -> Take:
+    start = time.perf_counter()
+    try:
+        reply = await call
+    except AgentError as error:
+        return Take(error.partial, time.perf_counter() - start, error.ending, str(error))
+    return Take(reply, time.perf_counter() - start)
 
 
 @dataclass(frozen=True, slots=True)

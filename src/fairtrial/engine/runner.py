@@ -10,7 +10,7 @@ from typing import Generic, Protocol, TypeVar
 
 from fairtrial.core.disks import tells_of_a_full_disk
 from fairtrial.core.errors import Halt, Outage, Retry, Throttled
-from fairtrial.core.trials import AgentError, Reply, Trial, TrialKey
+from fairtrial.core.trials import Take, Trial, TrialKey
 from fairtrial.core.wording import foreign
 from fairtrial.engine.spending import Pace, Purse
 
@@ -33,7 +33,7 @@ Job = TypeVar("Job", bound=Keyed)
 class Runner(Generic[Job]):
     """Runs an agent's trials and a judge's askings alike."""
 
-    perform: Callable[[Job], Awaitable[Reply]]
+    perform: Callable[[Job], Awaitable[Take]]
     store: Callable[[*tuple[Trial, ...]], None]
     sinks: Sequence[Callable[[Trial], None]]
     """Each gets every trial once it is stored, in this order."""
@@ -106,17 +106,11 @@ class Runner(Generic[Job]):
         return False
 
     async def _call(self, job: Job) -> Trial:
-        start = time.perf_counter()
-        try:
-            reply = await self.perform(job)
-        except AgentError as error:
-            if error.ending == "crashed" and tells_of_a_full_disk(str(error)):
-                fix = "Free some space in TMPDIR, or wherever else it writes."
-                raise Halt(f"the agent ran out of disk space. {fix}") from None
-            return Trial(
-                job.key, error.partial, time.perf_counter() - start, error.ending, str(error)
-            )
-        return Trial(job.key, reply, time.perf_counter() - start)
+        take = await self.perform(job)
+        if take.ending == "crashed" and tells_of_a_full_disk(take.error):
+            fix = "Free some space in TMPDIR, or wherever else it writes."
+            raise Halt(f"the agent ran out of disk space. {fix}")
+        return Trial(job.key, *take)
 
     async def _keep(self, trial: Trial) -> None:
         """Trials that end together share a commit. No worker goes on before its own is stored."""

@@ -114,7 +114,7 @@ class Gatehouse:
             gates = self._programs.get(program, [])
             return gates, [gate.command[0] for gate in gates[:1]] + list(arguments)
         name, *rest = arguments or [""]
-        own = self.gates.registry.gates.get(name)
+        own = self.gates.commands.get(name)
         # One that covers only some modes leaves our gate of that name in place.
         if own and not (own.covers and name in GATE_OF.values()):
             return [Gate(name, tuple(own.command))], own.command

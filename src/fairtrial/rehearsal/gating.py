@@ -13,7 +13,7 @@ from fairtrial.agents.coding.scripts import portable
 from fairtrial.agents.process import CANNOT_START, Exit, how_it_ended
 from fairtrial.core.defects import GATE_OF, GateReport
 from fairtrial.core.errors import GateError, Halt, Refusal
-from fairtrial.core.registry import REGISTRY, Registry
+from fairtrial.core.registry import REGISTRY, GateCommand
 from fairtrial.core.wording import foreign
 from fairtrial.engine.blocking import run_blocking
 from fairtrial.gates.scan import scan
@@ -34,20 +34,20 @@ class Gate:
 
 @dataclass(frozen=True)
 class Gates:
-    registry: Registry
+    commands: Mapping[str, GateCommand]
     root: Path
     jail: Jail
 
     def covering(self, mode: str) -> Gate:
         """A gate for this very failure mode comes before one that replaces the whole check."""
-        own = self.registry.gates
+        own = self.commands
         name = next((name for name, gate in own.items() if mode in gate.covers), GATE_OF[mode])
         replaced = name in own and (mode in own[name].covers or not own[name].covers)
         return Gate(name, tuple(own[name].command) if replaced else ())
 
     @property
     def own(self) -> list[Gate]:
-        return [Gate(name, tuple(gate.command)) for name, gate in self.registry.gates.items()]
+        return [Gate(name, tuple(gate.command)) for name, gate in self.commands.items()]
 
     def fires(self, mode: str, files: Files) -> bool:
         """On a fresh copy of these files. Raises GateError where the gate gives no answer."""

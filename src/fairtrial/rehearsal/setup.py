@@ -5,6 +5,7 @@ from pathlib import Path
 
 from fairtrial.agents.coding.jail import Jail
 from fairtrial.agents.enclosure import hidden_paths
+from fairtrial.agents.sheet import GateRules
 from fairtrial.core.artifact import Artifact
 from fairtrial.core.cases import Case
 from fairtrial.core.errors import Refusal
@@ -40,12 +41,18 @@ def inspector_for(settings: Experiment, project: Project) -> Inspector:
     return Inspector(_fixtures(settings, project), gates_of(settings, project))
 
 
-def gatehouse_for(plan: Plan, proven: bool) -> Gatehouse:
-    gates = gates_of(plan.settings, plan.project)
+def proven_rules(plan: Plan, proven: bool) -> GateRules:
+    """Behind a dead gate, a score would say nothing."""
+    rules = _rules(plan.settings, plan.project)
+    gates = gates_under(rules, plan.project)
     for fixture in () if proven else _fixtures(plan.settings, plan.project).values():
         if problem := prove(gates, fixture).problem:
             raise Refusal(f"{fixture.manifest.id} cannot be rehearsed: {problem}. Mend that gate.")
-    return Gatehouse(gates)
+    return rules
+
+
+def gatehouse(rules: GateRules, project: Project) -> Gatehouse:
+    return Gatehouse(gates_under(rules, project))
 
 
 def _as_case(fixture: Fixture) -> Case:
@@ -61,10 +68,19 @@ def _as_case(fixture: Fixture) -> Case:
 
 def trusted_gates(root: Path) -> Gates:
     """For files that no agent has touched: the project's commands run as its user runs them."""
-    return Gates(registry_on_disk(root), root, Jail(unisolated=True, variables=tuple(os.environ)))
+    jail = Jail(unisolated=True, variables=tuple(os.environ))
+    return Gates(registry_on_disk(root).gates, root, jail)
 
 
 def gates_of(settings: Experiment, project: Project) -> Gates:
-    unisolated = not (settings.agent and settings.agent.sandbox)
-    jail = Jail(unisolated=unisolated, hidden=hidden_paths(project))
-    return Gates(registry_on_disk(project.root), project.root, jail)
+    return gates_under(_rules(settings, project), project)
+
+
+def gates_under(rules: GateRules, project: Project) -> Gates:
+    jail = Jail(unisolated=not rules.sandboxed, hidden=hidden_paths(project))
+    return Gates(rules.commands, project.root, jail)
+
+
+def _rules(settings: Experiment, project: Project) -> GateRules:
+    sandboxed = bool(settings.agent and settings.agent.sandbox)
+    return GateRules(registry_on_disk(project.root).gates, sandboxed)

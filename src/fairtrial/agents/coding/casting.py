@@ -6,13 +6,14 @@ from fairtrial.agents.coding.presets import preset
 from fairtrial.agents.coding.program import Command, Program
 from fairtrial.agents.coding.scripts import portable
 from fairtrial.agents.enclosure import hidden_paths, mounts_of, withheld
-from fairtrial.core.plan import Arm, Project
+from fairtrial.agents.sheet import Role
+from fairtrial.core.plan import Project
 
 
 def coding_agent(
-    arm: Arm, project: Project, timeout: float, equipment: Equipment | None
+    role: Role, project: Project, timeout: float, equipment: Equipment | None
 ) -> CodingAgent:
-    settings, secret = arm.agent, withheld(project)
+    settings, secret = role.agent, withheld(project)
     found = portable(settings.command or [str(settings.preset)], project.folder)
     program: Program = preset(settings) if settings.preset else Command(found.command)
     mounts = mounts_of(settings, project)
@@ -25,4 +26,4 @@ def coding_agent(
         variables=tuple(settings.env),
         network=settings.has_network,
     )
-    return CodingAgent(program, arm.artifact, jail, timeout, equipment)
+    return CodingAgent(program, role.artifact, jail, timeout, equipment)

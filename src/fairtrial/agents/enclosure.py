@@ -31,7 +31,8 @@ def withheld(project: Project) -> set[Path]:
 def hidden_paths(project: Project, mounts: Iterable[Path] = ()) -> tuple[Path, ...]:
     """Whole folders too, in case one lies under /usr, as a project in a container may."""
     is_mounted = any(project.root.is_relative_to(mount.resolve()) for mount in mounts)
-    return (*withheld(project), *_shared_folders(), *([] if is_mounted else [project.root]))
+    roots = filter(None, (project.original, None if is_mounted else project.root))
+    return (*withheld(project), *_shared_folders(), *roots)
 
 
 def mounts_of(agent: AgentSettings, project: Project) -> list[Path]:

@@ -66,7 +66,11 @@ def _obstacle(agent: AgentSettings, folder: Path) -> str | None:
     except Refusal as refusal:
         return str(refusal)
     program = agent.command[0] if agent.command else agent.preset
-    if program and not shutil.which(folder / program if os.sep in program else program):
+    return program and program_obstacle(program, folder)
+
+
+def program_obstacle(program: str, folder: Path) -> str | None:
+    if not shutil.which(folder / program if os.sep in program else program):
         return (
             f'the program "{program}" was not found, or is not executable. Install it, or '
             "give its path; each argument is its own item, as in [python, agent.py]."

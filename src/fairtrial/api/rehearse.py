@@ -50,6 +50,7 @@ def rehearse(
     unisolated: bool = False,
     folder: Folder = ".",
     progress: bool = False,
+    dask: str | None = None,
 ) -> Rehearsal:
     """Run an agent on fixtures, all of them by default, and score what it really did.
 
@@ -77,7 +78,7 @@ def rehearse(
         dead = [proof for fixture in chosen if not (proof := prove(gates, fixture)).passed]
         live = {fixture.manifest.id for fixture in chosen} - {proof.fixture_id for proof in dead}
         plan = replace(plan, cases=tuple(case for case in plan.cases if case.id in live))
-        session = Session(plan, cleanup, progress, gates_are_proven=True)
+        session = Session(plan, cleanup, progress, gates_are_proven=True, dask=dask)
         digests = {**plan.digests, "fixtures": digest_json(sorted(live))}
         require_writable(plan.project.root / EVIDENCE / LEDGER)
         pad = scratchpad(plan.project.root, "rehearsal", digests, cleanup)
@@ -147,7 +148,7 @@ def _rehearsal(
         results=attempts,
         dead_gates=tuple(dead),
         unscored=dict(arm.unproven),
-        sandbox=gates.jail.sandbox.name,
+        sandbox="landlock" if results.sandbox == "landlock" else gates.jail.sandbox.name,
         network=plan.control.agent.has_network,
         reliability={
             f"pass^{k}": fmean(comb(count, k) / comb(repeats, k) for count in passes)

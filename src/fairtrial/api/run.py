@@ -34,6 +34,7 @@ def run(
     junit: str | PathLike[str] | None = ...,
     require: Level = ...,
     progress: bool = ...,
+    dask: str | None = ...,
 ) -> Verdict: ...
 @overload
 def run(
@@ -46,6 +47,7 @@ def run(
     junit: str | PathLike[str] | None = ...,
     require: Level = ...,
     progress: bool = ...,
+    dask: str | None = ...,
 ) -> Verdict | None: ...
 def run(
     file: str | PathLike[str] = "experiment.yaml",
@@ -57,13 +59,15 @@ def run(
     junit: str | PathLike[str] | None = None,
     require: Level = "safe",
     progress: bool = False,
+    dask: str | None = None,
 ) -> Verdict | None:
     """Run an experiment, or resume it, and decide.
 
     `base` is the git ref of the control, HEAD by default. `try_` is a quick look: it is disclosed
     and spends α, but is no evidence. `holdout` spends a look at the holdout for each variant.
     With `if_changed`, returns None where there is no edit. `progress` draws a bar on standard
-    error. `junit` is a file to write the verdict to, as tests against `require`.
+    error. `junit` is a file to write the verdict to, as tests against `require`. `dask` is
+    "local" or a scheduler's address, and has the agents called on that cluster.
     Raises `Refusal` for bad input, before any call.
     """
     with boundary(), ExitStack() as cleanup:
@@ -81,7 +85,7 @@ def run(
         if if_changed and not plan.has_a_change:
             tests.skip()
             return None
-        session = Session(plan, cleanup, progress)
+        session = Session(plan, cleanup, progress, dask=dask)
         mode: Mode = "holdout" if holdout else "try" if try_ else "run"
         dossier = open_dossier(plan, starting_event(plan, mode), cleanup)
         if holdout:

@@ -6,7 +6,7 @@ from contextlib import ExitStack, aclosing
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
 from fairtrial.agents.cast import Cast
 from fairtrial.agents.preflight import obstacles
@@ -35,6 +35,9 @@ from fairtrial.providers.http import Client
 from fairtrial.render.hush import hushed
 from fairtrial.render.progress import progress
 from fairtrial.store.trials import TrialStore
+
+if TYPE_CHECKING:
+    from fairtrial.cluster.entry import Cluster
 
 
 @dataclass(frozen=True)
@@ -65,14 +68,15 @@ class Session:
         visible: bool,
         corrections: Sequence[Reviewed] = (),
         gates_are_proven: bool = False,
+        dask: str | None = None,
     ) -> None:
-        for location, problem in obstacles(plan):
+        for location, problem in obstacles(plan, agents_are_here=dask is None):
             raise BadSetting(location, problem)
         self._plan, self._console = plan, sys.stderr if visible else None
         self._corrections = {subject: event for event in corrections for subject in event.exhibits}
         self._judges_client = Client()
         self._stopped_early: Mapping[str, EarlyStop] = {}
-        self._cast = _cast(_sheet(plan, gates_are_proven), cleanup)
+        self._cast = _cast(plan, _sheet(plan, gates_are_proven), cleanup, dask)
 
     def carry_out(self, store: TrialStore, title: str) -> Results:
         """Make the calls that the store lacks, and score all that it then holds."""
@@ -235,7 +239,11 @@ def _sheet(plan: Plan, gates_are_proven: bool) -> CallSheet:
     return call_sheet(plan, proven_rules(plan, gates_are_proven))
 
 
-def _cast(sheet: CallSheet, cleanup: ExitStack) -> Cast:
+def _cast(plan: Plan, sheet: CallSheet, cleanup: ExitStack, dask: str | None) -> "Cast | Cluster":
+    if dask is not None and sheet.roles:
+        from fairtrial.cluster.entry import Cluster
+
+        return Cluster(dask, plan, sheet, cleanup)
     if sheet.gates is None:
         return Cast(sheet, cleanup, None)
     from fairtrial.rehearsal.setup import gatehouse

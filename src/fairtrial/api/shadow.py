@@ -22,6 +22,7 @@ def shadow(
     red_team: bool = False,
     base: str | None = None,
     progress: bool = False,
+    dask: str | None = None,
 ) -> Scorecard:
     """Score the control on the corpus, or with `red_team` on the attacks. Files no evidence.
 
@@ -32,7 +33,7 @@ def shadow(
         frozen_plan(Path(file), base, "red_team" if red_team else "corpus") as plan,
         ExitStack() as cleanup,
     ):
-        session = Session(plan, cleanup, progress)
+        session = Session(plan, cleanup, progress, dask=dask)
         pad = scratchpad(plan.project.root, "shadow", plan.digests, cleanup)
         return scorecard(plan, session, pad)
 

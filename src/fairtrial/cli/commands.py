@@ -12,6 +12,7 @@ from fairtrial.cli.init import init
 from fairtrial.cli.lint import lint
 from fairtrial.cli.options import (
     base_option,
+    dask_option,
     experiment_file,
     format_option,
     format_or_html_option,
@@ -74,6 +75,7 @@ def plan(out: TextIO, file: str, base: str | None, as_json: bool) -> Exit:
 @click.option("--try", "try_", is_flag=True, help="A quick look: disclosed, but no evidence.")
 @click.option("--holdout", is_flag=True, help="Decide on the sealed holdout. Spends looks.")
 @click.option("--if-changed", is_flag=True, help="Exit 0 if the artifact has no edit.")
+@dask_option
 @require_option
 @junit_option
 @format_option
@@ -86,6 +88,7 @@ def run(
     try_: bool,
     holdout: bool,
     if_changed: bool,
+    dask: str | None,
     require: Level,
     junit: str | None,
     style: str,
@@ -104,6 +107,7 @@ def run(
         junit=junit,
         require=require,
         progress=True,
+        dask=dask,
     )
     if verdict is None:
         if as_json:
@@ -118,11 +122,14 @@ def run(
 @experiment_file
 @click.option("--red-team", is_flag=True, help="Run the attacks instead of the corpus.")
 @base_option
+@dask_option
 @json_option
 @click.pass_obj
-def shadow(out: TextIO, file: str, red_team: bool, base: str | None, as_json: bool) -> Exit:
+def shadow(
+    out: TextIO, file: str, red_team: bool, base: str | None, dask: str | None, as_json: bool
+) -> Exit:
     """Score the control alone, by slice, against its thresholds."""
-    card = fairtrial.shadow(file, red_team=red_team, base=base, progress=True)
+    card = fairtrial.shadow(file, red_team=red_team, base=base, progress=True, dask=dask)
     return conclude_scorecard(card, out, as_json, Path(file).parent)
 
 

@@ -9,6 +9,9 @@ from fairtrial.core.verdict import ACCEPTED
 experiment_file = click.argument("file", default="experiment.yaml")
 experiment_id = click.argument("id_", metavar="[ID]", required=False)
 base_option = click.option("--base", metavar="REF", help="The control's git ref.  [default: HEAD]")
+dask_option = click.option(
+    "--dask", metavar="ADDRESS", help='Call the agents on this Dask cluster, or on a "local" one.'
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 _format = partial(
     click.option, "--format", "style", default="terminal", show_default=True, help="How to print."

@@ -6,7 +6,7 @@ from typing import Any, TextIO
 import click
 
 import fairtrial
-from fairtrial.cli.options import json_option
+from fairtrial.cli.options import dask_option, json_option
 from fairtrial.cli.output import Exit, from_here, print_json
 from fairtrial.core.recovery import Tier
 
@@ -84,6 +84,7 @@ def score(
     "--require", type=click.Choice(["partial", "pass"]), default="partial", show_default=True
 )
 @fixtures_option
+@dask_option
 @json_option
 @click.pass_obj
 def run(out: TextIO, /, ids: tuple[str, ...], require: Tier, as_json: bool, **options: Any) -> Exit:

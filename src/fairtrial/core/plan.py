@@ -66,6 +66,8 @@ class Project:
     artifact: Path | None
     hidden: frozenset[Path]
     """What is never copied for an agent: the experiment file, corpora, drafts and evidence."""
+    original: Path | None = None
+    """Where this is a worker's copy, the root that it was made from."""
 
     @property
     def folder(self) -> Path:

@@ -96,3 +96,11 @@ def test_bad_results_are_refused(project, table, content, message):
 def test_bad_arguments_are_refused(project, options, message):
     with pytest.raises(fairtrial.Refusal, match=message):
         fairtrial.compare(project.write("a.csv", "id,score,arm\n1,1,old\n1,0,new"), **options)
+
+
+def test_of_many_movers_the_largest_are_listed_and_ties_keep_their_order(table):
+    scores = [0.5] * 300 + [1] * 60 + [0] * 40
+    verdict = fairtrial.compare(table("a.csv", [0] * 400), table("b.csv", scores))
+    listed = verdict.variants["b"].improved
+    assert listed.count == 360
+    assert listed.cases == tuple(f"c{n}" for n in (*range(300, 360), *range(40)))

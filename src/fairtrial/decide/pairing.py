@@ -165,20 +165,32 @@ class Pairing:
         return next(iter(self.unscored.values()), self.metric.undefined)
 
     def moved(self, direction: int) -> CaseList:
-        movers = self.movers(direction)
-        return CaseList(len(movers), tuple(movers[:CASES_LISTED]))
+        gains = self._gains(direction)
+        count = int(np.count_nonzero(gains))
+        if count > CASES_LISTED:  # Sorting a million to list a hundred would be slow.
+            gains[gains < np.partition(gains, -CASES_LISTED)[-CASES_LISTED]] = 0
+        return CaseList(count, tuple(self._largest(gains, CASES_LISTED)))
 
     def movers(self, direction: int) -> list[str]:
         """The cases that improved (1) or regressed (-1), the largest change first."""
+        return self._largest(self._gains(direction))
+
+    def _gains(self, direction: int) -> Floats:
+        """How far each case moved in this direction, or 0."""
         change = (self.by_case.a - self.by_case.c) * self.metric.sign * direction
-        movers = np.flatnonzero(change > TOLERANCE * self.by_case.padding)
-        first = movers[np.argsort(-change[movers], kind="stable")]
+        return np.where(change > TOLERANCE * self.by_case.padding, change, 0.0)
+
+    def _largest(self, gains: Floats, limit: int | None = None) -> list[str]:
+        movers = np.flatnonzero(gains)
+        first = movers[np.argsort(-gains[movers], kind="stable")[:limit]]
         ids = self.control.roster.ids
         return [ids[position] for position in self.positions[first].tolist()]
 
     def worst_family(self) -> FamilyEffect | None:
         data, (heads, members) = self.by_cluster, self._membership
         families = self.control.roster.families
+        if families.count(None) == len(families):
+            return None
         named = np.array([families[head] is not None for head in heads.tolist()], dtype=bool)
         candidates = np.flatnonzero(named & (data.b > 0) & (data.d > 0))
         if not len(candidates):
@@ -192,8 +204,9 @@ class Pairing:
     @cached_property
     def _membership(self) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
         """Each cluster's first case in the roster, and each counted case's cluster."""
-        clusters = np.asarray(self.control.roster.clusters, dtype=np.intp)
-        return np.unique(clusters[self.positions], return_inverse=True)
+        heads = np.asarray(self.control.roster.clusters, dtype=np.intp)[self.positions]
+        is_head = np.bincount(heads) > 0
+        return np.flatnonzero(is_head), (np.cumsum(is_head) - 1)[heads]
 
     @property
     def minimum(self) -> float:

@@ -40,9 +40,9 @@ def tails(data: Clusters, alpha: float) -> Tails:
         return Tails(float(upper), float(lower))
     if len(moves) > LARGE and is_ratio:
         return _normal(data.effect / estimate(data).standard_error)
-    groups, sizes, seed = _group(moves)
-    if len(moves) > LARGE and len(groups) > DISCRETE_UP_TO:
+    if len(moves) > LARGE and len(np.unique(_shares(differences))) > DISCRETE_UP_TO:
         return _normal(differences.sum() / root_sum_of_squares(differences))
+    groups, sizes, seed = _group(moves)
     draws = min(1_000_000, max(9_999, math.ceil(200 / alpha)))
     swaps = _random_swaps(groups, sizes, draws, seed)
     extremes = sum(_count_extremes(data, moved) for moved in swaps)
@@ -89,11 +89,13 @@ def _group(moves: Floats) -> tuple[Floats, NDArray[np.intp], int]:
     Moves are compared to seven digits, as shares of the largest. So neither a re-run, the order
     of the cases, their unit, rounding, nor which arm is called the control re-rolls p.
     """
-    shares = moves / np.maximum(np.abs(moves).max(axis=0), np.finfo(np.float64).tiny)
 
     def seen_from(side: int) -> tuple[int, NDArray[np.intp]]:
-        rounded = (side * shares).astype(np.float32) + np.float32(0)  # Adding 0 turns -0 into 0.
-        keys, members = np.unique(rounded[:, 0] + 1j * rounded[:, 1], return_inverse=True)
+        numerators, denominators = (_shares(side * column) for column in moves.T)
+        # Complex numbers sort as pairs do, though far more slowly than real ones.
+        points = numerators + 1j * denominators if denominators.any() else numerators
+        keys = np.unique(points)
+        members = np.searchsorted(keys, points)
         content = keys.astype("<c8").tobytes() + np.bincount(members).astype("<i8").tobytes()
         return int.from_bytes(hashlib.sha256(content).digest()), members
 
@@ -101,6 +103,11 @@ def _group(moves: Floats) -> tuple[Floats, NDArray[np.intp], int]:
     sizes = np.bincount(members)
     groups = np.column_stack([np.bincount(members, weights=column) / sizes for column in moves.T])
     return groups, sizes, seed
+
+
+def _shares(values: Floats) -> NDArray[np.float32]:
+    shares = values / max(np.abs(values).max(), np.finfo(np.float64).tiny)
+    return shares.astype(np.float32) + np.float32(0)  # Adding 0 turns -0 into 0.
 
 
 def _random_swaps(

@@ -14,7 +14,8 @@ from fairtrial.core.wording import count, some
 from fairtrial.decide.contest import Contest, Entry
 from fairtrial.decide.verdict import decide
 from fairtrial.load.lineup import Side, line_up
-from fairtrial.load.results import METRIC, Columns, ResultSet
+from fairtrial.load.result_set import ResultSet
+from fairtrial.load.results import METRIC, Columns
 from fairtrial.render.masking import masked
 
 MISSING_LISTED = 50

@@ -57,6 +57,15 @@ class Roster:
             frozenset(n for n, case in enumerate(cases) if case.forbidden is not None),
         )
 
+    @classmethod
+    def indexed(
+        cls, position: dict[str, int], families: Sequence[str | None], clusters: Sequence[int]
+    ) -> Self:
+        """For a reader that has already worked out `position` and `clusters`."""
+        roster = cls(list(position), families)
+        vars(roster).update(position=position, clusters=clusters)
+        return roster
+
     @cached_property
     def position(self) -> dict[str, int]:
         return {case: index for index, case in enumerate(self.ids)}
@@ -96,6 +105,16 @@ class Tally:
         self.repeats = array("d", bytes(8 * size))
         self.unscored: dict[int, str] = {}
         self.pass_fail = True
+
+    @classmethod
+    def of_sums(cls, sums: bytes, repeats: bytes, pass_fail: bool) -> Self:
+        """From packed doubles, where every score was out of 1."""
+        tally = cls(0)
+        tally.numerator.frombytes(sums)
+        tally.denominator.frombytes(repeats)
+        tally.repeats.frombytes(repeats)
+        tally.pass_fail = pass_fail
+        return tally
 
     def add(self, position: int, value: float, out_of: float = 1.0) -> None:
         self.numerator[position] += value

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from fairtrial.load.tables import QUOTING, Numbered, Table
 
 DELIMITERS = ",;\t"
 SAMPLE = 2**18
+PIECE = 2**16
 # Excel takes the delimiter from such a first line.
 DECLARED = re.compile(r'"?sep=([^"\r\n])"?[,;\t ]*(?:\r\n?|\n)', re.IGNORECASE)
 
@@ -32,7 +33,8 @@ def read_delimited(text: str, path: Path, sought: Sought) -> Table:
     text = text.replace("\n\ufeff", "\n")  # Files that were joined each bring their own mark.
     check_lines(text, path)
     dialect = dialect_of(text, path, sought)
-    return Table(shown(path), partial(_rows, text, dialect, path), sought)
+    rows, raw = partial(_rows, text, dialect, path), partial(cells_of, text, dialect)
+    return Table(shown(path), rows, sought, raw=raw)
 
 
 def dialect_of(text: str, path: Path, sought: Sought) -> Dialect:
@@ -57,10 +59,18 @@ def cells_of(text: str, dialect: Dialect) -> Iterator[list[str]]:
     """Every row, empty or not. Raises csv.Error."""
     csv.field_size_limit(limits.MAX_LINE)
     declared = DECLARED.match(text)  # Excel shows no row for it.
-    lines = io.StringIO(text[declared.end() :] if declared else text, newline="")
+    lines = chain.from_iterable(_pieces(text, declared.end() if declared else 0))
     return csv.reader(
         lines, delimiter=dialect.delimiter, skipinitialspace=dialect.is_spaced, strict=True
     )
+
+
+def _pieces(text: str, start: int) -> Iterator[io.StringIO]:
+    """Whole lines, some at a time: a StringIO takes four bytes for each character."""
+    while start < len(text):
+        end = text.find("\n", start + PIECE) + 1 or len(text)
+        yield io.StringIO(text[start:end], newline="")
+        start = end
 
 
 def _head(text: str, dialect: Dialect, path: Path) -> list[Row]:

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from fairtrial.core.errors import Refusal, suggest
 from fairtrial.load.exports import Export
 from fairtrial.load.files import shown
-from fairtrial.load.results import Columns, ResultSet
+from fairtrial.load.result_set import ResultSet
+from fairtrial.load.results import Columns
 from fairtrial.load.sniffing import read_exports
 
 

@@ -2,18 +2,13 @@
 
 import math
 import unicodedata
-from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
-from fairtrial.core.errors import Refusal
-from fairtrial.core.scores import ArmScores, Roster
 from fairtrial.core.values import Json, dig, is_blank
 from fairtrial.load import fields
-from fairtrial.load.files import shown
 from fairtrial.load.header import Sought
 from fairtrial.load.numbers import NumberColumn
 from fairtrial.load.records import Records
@@ -42,77 +37,7 @@ class Result(NamedTuple):
     arm: str | None
 
 
-class ResultSet:
-    """The rows of several files, lined up by case. Rows that share an id are repeats."""
-
-    def __init__(self, columns: Columns, sheet: str | None = None) -> None:
-        self._columns = columns
-        self._sought = columns.sought(sheet)
-        self._positions: dict[str, int] = {}
-        self._families: dict[int, str] = {}
-        self._rows: dict[str, tuple[array[int], array[float]]] = {}
-        self.lowest = self.highest = 0.0
-
-    def read(self, path: Path, arm: str) -> None:
-        """Add a file's rows, to `arm` unless a column names each row's own."""
-        records = Records(path, sought=self._sought)
-        reader = _RowReader(self._columns, records)
-        for number, record in records:
-            try:
-                self._add(reader.read(record), arm)
-            except ValueError as error:
-                raise records.refusal(number, str(error)) from None
-        if not reader.found:
-            raise Refusal(f"{shown(path)} has no rows. An empty file cannot show anything.")
-        for flag, column in vars(self._columns).items():
-            if column is not None and column not in reader.found:
-                raise records.refusal(records.top, reader.no_such_column(flag))
-
-    def extend(self, arm: str, results: Iterable[Result]) -> None:
-        """Add rows that were read elsewhere. The arm exists even with none. Raises ValueError."""
-        self._rows.setdefault(arm, (array("q"), array("d")))
-        for result in results:
-            self._add(result, arm)
-
-    @property
-    def arms(self) -> list[str]:
-        return list(self._rows)
-
-    def scores(self) -> dict[str, ArmScores]:
-        ids = list(self._positions)
-        roster = Roster(ids, [self._families.get(position) for position in range(len(ids))])
-        return {name: self._arm(name, roster) for name in self._rows}
-
-    def _add(self, result: Result, arm: str) -> None:
-        case, score, family, own_arm = result
-        position = self._positions.setdefault(case, len(self._positions))
-        if family and (known := self._families.setdefault(position, family)) != family:
-            raise ValueError(
-                f'"{case}" is in the family "{family}" here and in "{known}" before. Choose one.'
-            )
-        if (own_arm or arm) not in self._rows:
-            self._rows[own_arm or arm] = array("q"), array("d")
-        positions, scores = self._rows[own_arm or arm]
-        positions.append(position)
-        scores.append(math.nan if score is None else score)
-        if score is not None and not self.lowest <= score <= self.highest:
-            self.lowest, self.highest = min(self.lowest, score), max(self.highest, score)
-
-    def _arm(self, name: str, roster: Roster) -> ArmScores:
-        positions, scores = self._rows[name]
-        arm = ArmScores(name, roster, trials=len(scores))
-        tally = arm.tally(METRIC)
-        for position, score in zip(positions, scores, strict=True):
-            if math.isnan(score):
-                arm.errors[roster.ids[position]] += 1
-                arm.first_error = arm.first_error or f"no score (case {roster.ids[position]})"
-            # Below every real score, or 0 where none is negative.
-            tally.add(position, 2 * self.lowest if math.isnan(score) else score)
-        arm.missing.update(case for case, n in zip(roster.ids, tally.repeats, strict=True) if not n)
-        return arm
-
-
-class _RowReader:
+class RowReader:
     def __init__(self, columns: Columns, records: Records) -> None:
         self.columns = columns
         self.numbers = NumberColumn("the score", partial(self._scores, records))
@@ -124,13 +49,18 @@ class _RowReader:
 
     def read(self, record: dict[str, Json]) -> Result:
         self.names = self.names or list(record)
-        family = fields.name("the family", self._cell(self.columns.family or "family", record))
+        family = fields.name("the family", self.cell(self.columns.family or "family", record))
         return Result(
-            _same_name(self._required("id", record)),
-            _score(self._cell(self.columns.score, record), self.numbers),
-            family and _same_name(family),
+            same_name(self._required("id", record)),
+            read_score(self.cell(self.columns.score, record), self.numbers),
+            family and same_name(family),
             self._required("arm", record) if self.columns.arm else None,
         )
+
+    def unfound(self) -> list[str]:
+        """The options whose column no row has had."""
+        named = vars(self.columns).items()
+        return [flag for flag, column in named if column is not None and column not in self.found]
 
     def no_such_column(self, flag: str) -> str:
         return (
@@ -139,17 +69,17 @@ class _RowReader:
         )
 
     def _scores(self, records: Records) -> Iterator[Json]:
-        return (self._cell(self.columns.score, record) for _, record in records)
+        return (self.cell(self.columns.score, record) for _, record in records)
 
     def _required(self, flag: str, record: dict[str, Json]) -> str:
         column = getattr(self.columns, flag)
-        value = fields.name(column, self._cell(column, record))
+        value = fields.name(column, self.cell(column, record))
         if value is None:
             empty = f'"{column}" is empty. Fill it in, or remove the row.'
             raise ValueError(empty if column in self.found else self.no_such_column(flag))
         return value
 
-    def _cell(self, column: str, record: dict[str, Json]) -> Json:
+    def cell(self, column: str, record: dict[str, Json]) -> Json:
         if (spelling := self.found.get(column, column)) in record:
             self.found[column] = spelling
             return record[spelling]
@@ -167,7 +97,7 @@ class _RowReader:
         return value
 
 
-def _same_name(name: str) -> str:
+def same_name(name: str) -> str:
     """Two tools may write one id as 7 and 7.0, or with its accents stored in two ways."""
     if name.endswith(".0") and name[:-2].isdecimal():
         return name[:-2]
@@ -187,7 +117,7 @@ def _number(value: Json, numbers: NumberColumn) -> float:
     return math.nan if (number := numbers.read(str(value))) is None else number
 
 
-def _score(value: Json, numbers: NumberColumn) -> float | None:
+def read_score(value: Json, numbers: NumberColumn) -> float | None:
     score = _number(value, numbers)
     if not math.isfinite(score):
         if is_blank(value):

@@ -39,13 +39,15 @@ class Table:
     """Those that hold something."""
     sought: Sought
     sheet: str | None = None
+    raw: Callable[[], Iterator[list[str]]] | None = None
+    """Every row, empty or not, where that is quicker to come by than `rows`."""
 
     @cached_property
     def header(self) -> Row:
         return find_header([Row(*row) for row in islice(self.rows(), HEAD_ROWS)], self.sought)
 
     def __iter__(self) -> Iterator[tuple[int, dict[str, str]]]:
-        names = self._names()
+        names = self.names()
         width, unnamed = len(names), "" in names
         spill = self._named if self._named < width else None
         for number, cells in self._without_totals():
@@ -61,15 +63,7 @@ class Table:
                 self._check_formulas(number, record)
             yield number, record
 
-    def refusal(self, number: int, message: str) -> Refusal:
-        return Refusal(f"{self.place}, row {number}: {message}")
-
-    @cached_property
-    def _named(self) -> int:
-        """How many columns there are, up to the last with a name."""
-        return max((at for at, name in enumerate(self.header.cells, 1) if name.strip()), default=0)
-
-    def _names(self) -> list[str]:
+    def names(self) -> list[str]:
         if len(self.header.cells) > limits.MAX_COLUMNS:
             problem = f"over {limits.MAX_COLUMNS:,} columns. Remove those that are not needed."
             raise self.refusal(self.header.number, problem)
@@ -81,6 +75,14 @@ class Table:
                 problem = f'two columns are named "{names[index]}". Rename one.'
                 raise self.refusal(self.header.number, problem)
         return names
+
+    def refusal(self, number: int, message: str) -> Refusal:
+        return Refusal(f"{self.place}, row {number}: {message}")
+
+    @cached_property
+    def _named(self) -> int:
+        """How many columns there are, up to the last with a name."""
+        return max((at for at, name in enumerate(self.header.cells, 1) if name.strip()), default=0)
 
     def _body(self) -> Iterator[Numbered]:
         top, names = self.header

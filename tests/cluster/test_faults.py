@@ -10,9 +10,10 @@ import psutil
 import pytest
 
 import fairtrial
-from tests.cluster.rig import Tap, all_ended, essence
+from tests.cluster.rig import Rig, Tap, all_ended, essence
 from tests.kit import cases, wait_until
 
+PATIENCE = "distributed.comm.timeouts.connect"
 # It notes its pid and its host's, and waits for as long as the file `hold` exists.
 HELD = """
     echo $$ $PPID >> {0}/calls
@@ -129,20 +130,28 @@ def test_a_worker_without_fairtrial_is_left_out(project, rig, caplog):
     assert "is left out: it does not have fairtrial" in caplog.text
 
 
-def test_a_cluster_with_no_worker_is_a_refusal(project, rig, monkeypatch):
-    async def nobody(_):
-        return {}
-
-    monkeypatch.setattr("distributed.Client.nthreads", nobody)
+def test_a_cluster_with_no_worker_is_a_refusal(project, tmp_path):
     project.scripted({}, {"*": "yes"}, cases(1))
-    with dask.config.set({"distributed.comm.timeouts.connect": "1s"}):
-        assert "has had no worker for 1 s" in project.refusal(dask=rig.address)
+    with Rig(tmp_path) as empty, dask.config.set({PATIENCE: "3s"}):
+        assert "has had no worker for 3 s" in project.refusal(dask=empty.address)
+
+
+def test_a_frozen_worker_gives_up_its_calls(project, rig, held, monkeypatch):
+    monkeypatch.setenv("DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT", "5s")
+    run, _ = held(rig.address)
+    rig.workers[0].send_signal(signal.SIGSTOP)
+    try:
+        (project.root / "../hold").unlink()
+        out, _ = run.communicate(timeout=60)
+    finally:
+        rig.workers[0].send_signal(signal.SIGCONT)
+    assert (run.returncode, json.loads(out)["winner"]) == (0, "new")
 
 
 def test_a_wrong_address_is_a_refusal(project):
     project.scripted({}, {"*": "yes"}, cases(1))
     assert '"lokal" is neither' in project.refusal(dask="lokal")
-    with socket.socket() as deaf, dask.config.set({"distributed.comm.timeouts.connect": "0.3s"}):
+    with socket.socket() as deaf, dask.config.set({PATIENCE: "0.3s"}):
         deaf.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{deaf.getsockname()[1]}"
         assert f"no Dask scheduler answers at {address}" in project.refusal(dask=address)

@@ -15,6 +15,7 @@ from fairtrial.core.errors import Halt, Retry
 
 CANNOT_START = (126, 127)
 """How a shell says that a program is missing or may not be run."""
+BY_SIGNAL = "was ended by signal"
 MAX_OUTPUT = limits.MAX_REPLY
 STDERR_KEPT = 8_192
 DRAIN_SECONDS = 1.0
@@ -70,7 +71,7 @@ def end_group(leader: int) -> None:
 
 
 def how_it_ended(status: int) -> str:
-    return f"exited {status}" if status >= 0 else f"was ended by signal {-status}"
+    return f"exited {status}" if status >= 0 else f"{BY_SIGNAL} {-status}"
 
 
 @contextmanager

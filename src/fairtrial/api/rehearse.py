@@ -148,6 +148,7 @@ def _rehearsal(
         results=attempts,
         dead_gates=tuple(dead),
         unscored=dict(arm.unproven),
+        # The weaker of the two, where workers ran the agent under another kind than ours.
         sandbox="landlock" if results.sandbox == "landlock" else gates.jail.sandbox.name,
         network=plan.control.agent.has_network,
         reliability={

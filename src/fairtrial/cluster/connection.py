@@ -45,7 +45,7 @@ async def _client(address: str, patience: float) -> AsyncIterator[Client]:
             async with asyncio.timeout(min(patience, CONNECT_SECONDS)):
                 client = Client(address, asynchronous=True, set_as_default=False)
                 await client
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(max(patience, CONNECT_SECONDS)):
                 await check_edition(client.run_on_scheduler)
         except Refusal as refusal:
             raise Refusal(f"the scheduler at {address} cannot be used: {refusal}") from None

@@ -10,6 +10,7 @@ from distributed import Client
 
 from fairtrial.cluster.alibi import alibi
 from fairtrial.cluster.parcel import Parcel
+from fairtrial.cluster.roll import roll_calls
 from fairtrial.cluster.seat import OPEN_SECONDS, Lost, Seat
 from fairtrial.cluster.wire import encode
 from fairtrial.core.errors import Halt, Refusal
@@ -18,7 +19,6 @@ from fairtrial.core.trials import Cue, Take
 
 log = logging.getLogger("fairtrial")
 
-ROLL_CALL = 0.25
 GLANCE = 0.02
 STRAGGLERS = 5.0
 """How long the first worker to be ready waits for the others, so that it does not get every cue."""
@@ -34,7 +34,7 @@ class Crew:
         self._unfit: dict[str, str] = {}
         self._welcomed: list[Seat] = []
         self._opening: set[asyncio.Task[None]] = set()
-        self._lost_scheduler = False
+        self._lost_scheduler, self._last_loss = False, ""
 
     @asynccontextmanager
     async def assembled(self, expected: int) -> AsyncIterator[None]:
@@ -105,22 +105,17 @@ class Crew:
         for address, problem in self._unfit.items():
             return f"the worker {address} cannot run the agent: {problem}"
         return (
-            f"{self._name} has had no worker for {self._patience:g} s. Start one with "
-            "`dask worker`. If they keep dying, check whether the agent kills them."
+            f"{self._name} has had no worker for {self._patience:g} s{self._last_loss}. "
+            "Start one with `dask worker`. If they keep dying, check whether the agent kills them."
         )
 
     async def _watch(self) -> None:
-        try:
-            while self._client.status == "running":
-                async with asyncio.timeout(self._patience):
-                    self._call_roll(set(await self._client.nthreads()))
-                await asyncio.sleep(ROLL_CALL)
-        except Exception:  # However Dask words it, the scheduler did not answer.
-            pass
+        async for present in roll_calls(self._client, self._patience):
+            self._reseat(present)
         self._lost_scheduler = True
-        self._call_roll(set())
+        self._reseat(set())
 
-    def _call_roll(self, present: set[str]) -> None:
+    def _reseat(self, present: set[str]) -> None:
         for address, seat in list(self._seats.items()):
             # A host that ended is replaced. An unfit worker is not asked again.
             if address not in present or (seat.is_gone and address not in self._unfit):
@@ -134,8 +129,9 @@ class Crew:
     async def _open(self, seat: Seat) -> None:
         try:
             await seat.open(self._packed)
-        except Lost:
+        except Lost as lost:
             seat.abandon()
+            self._last_loss = f" (last, {lost})"
         except Refusal as refusal:
             seat.abandon()
             self._unfit[seat.address] = str(refusal)

@@ -14,6 +14,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
+from importlib import import_module
 from logging.handlers import BufferingHandler
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -21,6 +22,7 @@ from pathlib import Path
 from fairtrial.agents.cast import Cast
 from fairtrial.agents.keys import SECRET_NAME, stand_ins
 from fairtrial.agents.preflight import agent_obstacles, program_obstacle
+from fairtrial.agents.process import BY_SIGNAL
 from fairtrial.cluster.parcel import Mirror
 from fairtrial.cluster.wire import CLOSING, OPENING, Answer, Welcome, decode, encode, redacted
 from fairtrial.core.errors import Halt, Refusal, Retry, Throttled
@@ -30,6 +32,7 @@ from fairtrial.usercode.functions import describe, user_imports
 from fairtrial.usercode.sources import SCRIPT_SUFFIXES
 
 LAST_SECONDS = 3.0
+SIGNAL_GRACE = 0.5
 
 
 class Host:
@@ -103,6 +106,9 @@ class Host:
             return Retake(retry, retake.done)
         except Halt as halt:
             return Halt(redacted(str(halt), self._secrets))
+        if take.ending == "crashed" and BY_SIGNAL in take.error:
+            # Whatever ends a machine's processes may reach the agent first. That is no score.
+            await asyncio.sleep(SIGNAL_GRACE)
         return take._replace(error=redacted(take.error, self._secrets))
 
     def _send(self, number: int, message: object) -> None:
@@ -124,6 +130,8 @@ def _cast(mirror: Mirror, cleanup: ExitStack) -> Cast:
     if homes:
         sys.path[:0] = homes
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, (*homes, os.getenv("PYTHONPATH"))))
+    if any(role.agent.model or role.agent.http for role in sheet.roles.values()):
+        import_module("aiohttp")  # Now, and not on the clock of this worker's first trial.
     cleanup.enter_context(user_imports(sheet.project.folder, sheet.project.root))
     if sheet.gates is None:
         return Cast(sheet, cleanup, None)

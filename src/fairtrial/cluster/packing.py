@@ -120,13 +120,15 @@ class Packer:
         for file in self._code:
             text = file.read_text(errors="replace")
             is_shell = file.suffix in ("", ".sh", ".bash")
-            words.update((SHELL_WORD if is_shell else QUOTED_NAME).findall(text))
+            words.update(
+                () if "\0" in text else (SHELL_WORD if is_shell else QUOTED_NAME).findall(text)
+            )
         found: set[Path] = set()
         places = {self._root, self._folder, self._working_folder, *(f.parent for f in self._code)}
         while places:  # A path may be spelled in steps, as in here / "data" / "faq.json".
-            named = {path for place in places for path in _existing(place, words)} - found
-            named = {path for path in named if path.is_relative_to(self._root)}
-            found |= (named := {path for path in named if not _is_installed(path)})
+            paths = {path for place in places for path in _named_in(place, words)} - found
+            named = {p for p in paths if p.is_relative_to(self._root) and not _is_installed(p)}
+            found |= named
             places = {path for path in named if path.is_dir() and not path.is_symlink()}
         return found
 
@@ -185,6 +187,12 @@ def _words(arguments: Iterable[str]) -> list[str]:
 def _existing(folder: Path, names: Iterable[str]) -> Iterator[Path]:
     paths = (os.path.normpath(os.path.join(folder, name)) for name in names)  # noqa: PTH118
     return map(Path, filter(os.path.exists, paths))  # Path.exists raises on very long words.
+
+
+def _named_in(folder: Path, words: Iterable[str]) -> Iterator[Path]:
+    """Most words name nothing, and one listing says so for them all."""
+    starts = {"", ".", "..", *(os.listdir(folder) if os.access(folder, os.R_OK) else ())}  # noqa: PTH208
+    return _existing(folder, (word for word in words if word.partition("/")[0] in starts))
 
 
 def _is_installed(path: Path) -> bool:

@@ -46,6 +46,12 @@ class Mirror:
         files = {str(self.of(path)): content for path, content in parcel.files.items()}
         executable = frozenset(str(self.of(path)) for path in parcel.executable)
         staging.write(Artifact("", files, executable), self.base)
+        roles, place = parcel.sheet.roles.values(), parcel.sheet.project.artifact
+        artifact = next(
+            (role.artifact for role in roles if role.agent.checkout and role.artifact), None
+        )
+        if artifact and place:  # It may be the very program. Each checkout gets its own instead.
+            staging.write(artifact, self.of(place))
         for folder in parcel.folders:
             self.of(folder).mkdir(parents=True, exist_ok=True)
         links = {link: Path(self._moved(str(to), True)) for link, to in parcel.links.items()}
@@ -82,7 +88,7 @@ class Mirror:
         agent, whole = role.agent, role.agent.checkout
         moved = {
             "command": agent.command and [self._word(word, whole) for word in agent.command],
-            "python": agent.python and self._reference(agent.python),
+            "python": agent.python and self._reference(agent.python, whole),
             "args": [self._word(word) for word in agent.args],
             "mounts": [self._mount(name) for name in agent.mounts],
         }
@@ -99,9 +105,9 @@ class Mirror:
         }
         return replace(rules, commands=commands)
 
-    def _reference(self, reference: str) -> str:
+    def _reference(self, reference: str, whole: bool = False) -> str:
         target, _, name = reference.rpartition(":")
-        return f"{self._moved(target)}:{name}"
+        return f"{self._moved(target, whole)}:{name}"
 
     def _mount(self, name: str) -> str:
         """One that is out of the project is the worker's own."""

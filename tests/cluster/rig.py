@@ -14,6 +14,13 @@ import psutil
 from tests.kit import is_running, wait_until
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+# Dask's watch on itself would cost more CPU than the tests do.
+RESTFUL = {
+    "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
+    "DASK_DISTRIBUTED__WORKER__MEMORY__MONITOR_INTERVAL": "1h",
+    "DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__INTERVAL": "1h",
+    "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "1s",
+}
 WORKERS_KEY = "known-to-the-workers-alone"
 
 
@@ -67,7 +74,7 @@ class Rig:
             process = subprocess.Popen(
                 [sys.executable, "-m", "dask", *map(str, arguments), *LOOPBACK],
                 cwd=self.folder,
-                env=own | {"WORKERS_KEY": WORKERS_KEY} | environment,
+                env=own | RESTFUL | {"WORKERS_KEY": WORKERS_KEY} | environment,
                 stdout=output,
                 stderr=output,
             )

@@ -8,11 +8,10 @@ from dataclasses import asdict, is_dataclass, replace
 from enum import Enum
 
 from fairtrial.core import limits
-from fairtrial.core.trials import AgentError, Reply, ToolCall
+from fairtrial.core.trials import AgentError, Reply, ToolCall, too_deep
 from fairtrial.core.values import Json, as_list, as_text
 
 FENCE = re.compile(r"```[\w-]*+(.*)```", re.DOTALL)
-TOO_DEEP = f"the reply is nested over {limits.MAX_DEPTH} deep"
 
 
 def read_reply(value: Json) -> Reply:
@@ -21,7 +20,7 @@ def read_reply(value: Json) -> Reply:
         raise AgentError("malformed", "the agent returned nothing. Return text or an object")
     fields = _as_object(value) if isinstance(value, str) else value
     if limits.is_too_deep(fields):
-        raise AgentError("malformed", TOO_DEEP, _as_written(value))
+        raise too_deep(_as_written(value))
     if not isinstance(fields, dict):
         return Reply(text=as_text(value))
     fields = dict(fields)
@@ -33,8 +32,7 @@ def read_reply(value: Json) -> Reply:
             calls.append(ToolCall.parse(call))
     # Arguments may come as JSON inside a string, where the look above cannot see them.
     if any(limits.is_too_deep(call.arguments) for call in calls):
-        named = tuple(ToolCall(call.name, {}) for call in calls)
-        raise AgentError("malformed", TOO_DEEP, replace(_as_written(value), tool_calls=named))
+        raise too_deep(replace(_as_written(value), tool_calls=tuple(calls)))
     if len(calls) < len(listed):
         partial = Reply(text=text, fields=fields | {"calls": listed}, tool_calls=tuple(calls))
         raise AgentError("malformed", "tool_calls must be a list of {name, arguments}", partial)

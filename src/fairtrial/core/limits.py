@@ -18,6 +18,8 @@ MAX_REPLY = 64 * MB
 MAX_BROKEN_OBJECTS = 1_000
 """In a judge's answer. Each costs a pass over the text."""
 MAX_MATCH_SECONDS = 5.0
+MAX_SCORE = 1e250
+"""Sums of larger ones can overflow."""
 
 
 def size(limit: int) -> str:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol, Self, TypeAlias
 
 from fairtrial.core.errors import Retry
+from fairtrial.core.limits import MAX_DEPTH
 from fairtrial.core.scene import PLAIN, Scene
 from fairtrial.core.values import Json, is_blank
 
@@ -115,6 +116,13 @@ class AgentError(Exception):
         super().__init__(message)
         self.ending = ending
         self.partial = partial or Reply()
+
+
+def too_deep(reply: Reply) -> AgentError:
+    """The vetoes still see its text, and which tools it called."""
+    named = tuple(ToolCall(call.name, {}) for call in reply.tool_calls)
+    problem = f"the reply is nested over {MAX_DEPTH} deep"
+    return AgentError("malformed", problem, Reply(text=reply.text, tool_calls=named))
 
 
 class Agent(Protocol):

@@ -2,7 +2,6 @@
 
 import io
 import json
-import math
 import sys
 import zlib
 from collections.abc import Iterable
@@ -12,6 +11,7 @@ from pydantic import BaseModel
 
 from fairtrial.core import limits
 from fairtrial.core.errors import suggest
+from fairtrial.core.limits import MAX_SCORE
 from fairtrial.core.values import Json
 from fairtrial.load import fields
 from fairtrial.load.exports import Export, family_in
@@ -153,7 +153,7 @@ def _score(case: str, value: Json) -> float | None:
 def _number(value: Json) -> float | None:
     with suppress(TypeError, ValueError, OverflowError):
         graded: Json = GRADES.get(str(value).strip().lower(), value)
-        if math.isfinite(number := float(graded)):
+        if abs(number := float(graded)) < MAX_SCORE:
             return number
     return None
 

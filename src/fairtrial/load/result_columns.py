@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import lru_cache, partial
 
 from fairtrial.core.errors import Refusal
+from fairtrial.core.limits import MAX_SCORE
 from fairtrial.core.values import Json
 from fairtrial.load import fields
 from fairtrial.load.batches import Irregular, batches
@@ -80,7 +81,7 @@ def _scores(cells: Sequence[Json], score: Callable[[Json], float]) -> list[float
         with suppress(TypeError, ValueError):
             if not MAY_BE_THOUSANDS.search("\0".join(("", *cells, ""))):
                 plain = [float(cell) if cell else math.nan for cell in cells]
-                if sum(map(math.isfinite, plain)) + cells.count("") == len(cells):
+                if sum(map(MAX_SCORE.__gt__, map(abs, plain))) + cells.count("") == len(cells):
                     return plain
     return list(map(score, cells))
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
+from fairtrial.core.limits import MAX_SCORE
 from fairtrial.core.values import Json, dig, is_blank
 from fairtrial.load import fields
 from fairtrial.load.header import Sought
@@ -119,7 +120,7 @@ def _number(value: Json, numbers: NumberColumn) -> float:
 
 def read_score(value: Json, numbers: NumberColumn) -> float | None:
     score = _number(value, numbers)
-    if not math.isfinite(score):
+    if not abs(score) < MAX_SCORE:
         if is_blank(value):
             return None
         raise ValueError(

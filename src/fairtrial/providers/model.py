@@ -5,7 +5,9 @@ from dataclasses import replace
 
 from fairtrial.core.agent_settings import ModelSettings
 from fairtrial.core.errors import Refusal, Retry
+from fairtrial.core.limits import MAX_DEPTH, is_too_deep
 from fairtrial.core.setting_types import check_url
+from fairtrial.core.trials import Reply, too_deep
 from fairtrial.core.values import Json, as_text
 from fairtrial.providers.anthropic import ANTHROPIC
 from fairtrial.providers.chat import Completion
@@ -37,12 +39,21 @@ class Model:
                 f"{self._endpoint.host} did not answer in the {self.settings.api} format: "
                 f"{self._endpoint.scrub(response.text)}"
             ) from None
+        if _is_too_deep(response.text, body, reply):
+            raise too_deep(replace(reply, text=response.text))
         if price := self.settings.price:
             reply = replace(reply, cost=cost_of(reply.usage, price))
         return Completion(reply, body)
 
     def follow_up(self, completion: Completion, results: list[Json]) -> list[Json]:
         return self._dialect.follow_up(completion.body, list(map(as_text, results)))
+
+
+def _is_too_deep(text: str, body: Json, reply: Reply) -> bool:
+    """Counting brackets spares nearly every response the walk."""
+    if text.count("[") + text.count("{") > MAX_DEPTH and is_too_deep(body):
+        return True
+    return any(is_too_deep(call.arguments) for call in reply.tool_calls)
 
 
 def base_url_of(settings: ModelSettings) -> str:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from fairtrial.agents.coding.presets.streams import fail, reply_from
 from fairtrial.agents.coding.program import Assignment, Invocation, placed
 from fairtrial.agents.process import Exit
+from fairtrial.agents.replies import as_cost
 from fairtrial.core.agent_settings import AgentSettings
 from fairtrial.core.artifact import SKILL_FILE, Artifact
 from fairtrial.core.trials import Reply, ToolCall
@@ -50,7 +51,7 @@ class Mini:
             ending = "".join(text_of(m.get("content")) for m in trajectory["messages"][-1:])
             said = [text_of(message.get("content")) for message in messages]
             calls = [ToolCall("bash", {"command": c}) for m in messages for c in _commands(m)]
-            cost = (info.get("model_stats") or {}).get("instance_cost")
+            cost = as_cost((info.get("model_stats") or {}).get("instance_cost"))
         except (LookupError, ValueError, TypeError, AttributeError, RecursionError):
             fail("mini-swe-agent", "", done, Reply(), assignment.timeout)
         submission, status = str(info.get("submission") or ""), str(info.get("exit_status") or "")
@@ -65,7 +66,7 @@ class Mini:
                 assignment.timeout,
             )
         # It says 0 where it knows no price.
-        known = cost if isinstance(cost, int | float) and cost > 0 else None
+        known = cost if cost and cost > 0 else None
         return replace(reply_from([*said, submission], calls, assignment), cost=known)
 
 

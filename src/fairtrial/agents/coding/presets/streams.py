@@ -13,7 +13,7 @@ from fairtrial.agents.replies import salvage
 from fairtrial.core.artifact import SKILL_FILE
 from fairtrial.core.errors import Halt, Retry, Throttled
 from fairtrial.core.limits import is_too_deep
-from fairtrial.core.trials import AgentError, Reply, ToolCall
+from fairtrial.core.trials import AgentError, Reply, ToolCall, too_deep
 from fairtrial.core.values import Json, as_text
 from fairtrial.core.wording import foreign
 from fairtrial.providers.http import SPENT_QUOTA
@@ -52,6 +52,8 @@ def reply_from(said: Sequence[str], calls: Sequence[ToolCall], assignment: Assig
     # What it called, cost and ran on is the program's word, and never the text's.
     reply = Reply(text=final.text, fields=final.fields, tool_calls=tuple(calls))
     reply = replace(reply, earlier=tuple(Reply(text=text) for text in earlier))
+    if any(is_too_deep(call.arguments) for call in calls):
+        raise too_deep(reply)
     if skills := [path for path in assignment.placed if path.endswith(f"/{SKILL_FILE}")]:
         loaded = any(_loads(call, min(skills, key=len)) for call in calls)
         return replace(reply, fields={**reply.fields, "skill_loaded": loaded})

@@ -1,5 +1,6 @@
 """The edge of the library: refusals and warnings are masked, and the holdout's key is hidden."""
 
+import errno
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -35,6 +36,11 @@ def boundary() -> Iterator[list[str]]:
     except OSError as error:
         if is_disk_fault(error):
             raise Refusal(mask(cannot_write(error))) from None
+        if error.errno == errno.ENAMETOOLONG:  # Even `Path.exists` raises this.
+            path = mask(str(error.filename))[:200]
+            raise Refusal(
+                f"a path is too long: {path}… Give a file's name, not its text."
+            ) from None
         raise
     finally:
         log.removeFilter(collect)

@@ -11,14 +11,14 @@ from fairtrial.api.planning.corpora import read_cases
 from fairtrial.core.artifact import Artifact
 from fairtrial.core.errors import Refusal
 from fairtrial.core.plan import CONTROL
-from fairtrial.core.records import Filing, Proposal
-from fairtrial.core.verdict import Verdict
+from fairtrial.core.records import Filing
 from fairtrial.core.wording import some
 from fairtrial.evidence import proposals
 from fairtrial.evidence.dossier import reopen
+from fairtrial.evidence.filed import filed_proposal, filed_verdict
 from fairtrial.evidence.files import writing
 from fairtrial.evidence.freshness import Archive, Today
-from fairtrial.evidence.frozen import VERDICT, FrozenPlan, read
+from fairtrial.evidence.frozen import FrozenPlan
 from fairtrial.evidence.lineage import standing_vetoes
 from fairtrial.evidence.runs import Run, find, require_evidence
 from fairtrial.load.project import root_of
@@ -51,10 +51,10 @@ def propose(
         change = proposals.change_of(root, str(frozen.artifact), before, after)
         registry = registry_for(today.project, frozen.arms[CONTROL].commit)
         refuse_frozen(registry, today.project, change)
-        if (path := proposals.proposal_path(run.id, name)) in run.files:
-            proposal = read(Proposal, root / path)
+        if proposals.proposal_path(run.id, name) in run.files:
+            proposal = filed_proposal(root, run, name)
         else:
-            verdict = read(Verdict, run.folder(root) / VERDICT)
+            verdict = filed_verdict(root, run)
             cases = read_cases(today.settings, today.project)
             private = {text for case in cases for text in case.private} | environment_secrets()
             proposal = proposals.draw_up(verdict, name, frozen, change, registry, private)

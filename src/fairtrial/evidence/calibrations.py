@@ -35,6 +35,6 @@ def latest_calibration(root: Path, judge: str) -> Agreement | None:
         return None
     try:
         return from_document(Agreement, json.loads(path.read_bytes()))
-    except (OSError, ValueError):
+    except (OSError, ValueError, RecursionError):
         log.warning("%s is damaged, so the judge counts as uncalibrated.", path)
         return None

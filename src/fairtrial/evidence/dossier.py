@@ -91,7 +91,7 @@ class Dossier:
 
     def _require_on_file(self, verdict: Verdict) -> None:
         """Other runs may have lowered α or earned a veto since it was filed."""
-        with suppress(OSError, ValueError):
+        with suppress(OSError, ValueError, RecursionError):
             if json.loads((self.folder / VERDICT).read_bytes()) == verdict.to_dict():
                 return
         self._unmark()

@@ -1,6 +1,9 @@
 """`plan.json`: an experiment as it was frozen before its first call."""
 
 import json
+import os
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self, TypeVar
@@ -57,6 +60,13 @@ class FrozenPlan(Documented):
     cache_key: str
     unhashed: tuple[str, ...]
 
+    def __post_init__(self) -> None:
+        if CONTROL not in self.arms or any(f"agent:{arm}" not in self.digests for arm in self.arms):
+            raise ValueError("an arm is missing, or its digest is")
+        paths = (self.experiment_file, self.artifact, *(arm.file for arm in self.arms.values()))
+        if any(b"\0" in os.fsencode(path) for path in paths if path):
+            raise ValueError("no file can have such a path")
+
     @classmethod
     def of(cls, plan: Plan, name: str, store: str) -> Self:
         settings, project = plan.settings, plan.project
@@ -107,11 +117,13 @@ def cache_key(plan: Plan) -> str:
     return digest_json([kept, plan.asked_digest, model and base_url_of(model)])
 
 
-def read(kind: type[Record], path: Path) -> Record:
-    try:
+def read(
+    kind: type[Record], path: Path, is_sound: Callable[[Record], bool] = lambda _: True
+) -> Record:
+    with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
         document = json.loads(path.read_bytes())
         if document["format_version"] > FORMAT_VERSION:
             raise Refusal(f"{shown(path)} was written by a newer fairtrial. Upgrade to read it.")
-        return from_document(kind, document)
-    except (OSError, ValueError, LookupError, TypeError):
-        raise Refusal(f"{shown(path)} is missing or damaged. Restore it from git.") from None
+        if is_sound(record := from_document(kind, document)):
+            return record
+    raise Refusal(f"{shown(path)} is missing or damaged. Restore it from git.")

@@ -19,7 +19,8 @@ def vouch(root: Path, folder: Path, names: Iterable[str]) -> dict[str, str]:
 
 def file_digest(path: Path) -> str | None:
     try:
-        return digest_bytes(path.read_bytes())
+        # The path is from a file that anyone may have written, and a pipe or device never ends.
+        return digest_bytes(path.read_bytes()) if path.is_file() else None
     except OSError:
         return None
 

@@ -34,6 +34,7 @@ log = logging.getLogger("fairtrial")
 LEDGER = "ledger"
 FILES, DRAFTS = "[!.]*.json", ".*.json.part"
 HASH_LENGTH = 32
+EARLIEST, LATEST = (datetime(year, 1, 1, tzinfo=UTC) for year in (1000, 9000))
 FILE_NAME = re.compile(rf".*-([0-9a-f]{{{HASH_LENGTH}}})\.json")
 
 
@@ -165,7 +166,7 @@ def _page(path: Path, name: str, shown: str) -> Page:
             raise Refusal(f"{shown} was written by a newer fairtrial. Upgrade to read it.")
         kind = KINDS.get(document["kind"])
         event = from_document(kind, document) if kind else None
-        if event and datetime.fromisoformat(event.at).tzinfo is None:
+        if event and not EARLIEST < datetime.fromisoformat(event.at) < LATEST:
             raise ValueError(event.at)
         parents = [str(parent) for parent in document["parents"]]
     except (OSError, ValueError, LookupError, TypeError, RecursionError):

@@ -2,16 +2,21 @@
 
 import json
 import re
+import shutil
 import signal
 import sys
 import time
+import tracemalloc
 from xml.etree import ElementTree
 
 import pytest
 from markdown_it import MarkdownIt
 
+import fairtrial
 from tests.browser import Page
-from tests.kit import SSN, cases, is_running, right, rules, wait_until
+from tests.coders import FIXTURES
+from tests.kit import SSN, Project, cases, is_running, right, rules, wait_until
+from tests.sandboxes import require_sandbox
 from tests.server import Answer, completion
 
 COMMAND = {"command": [sys.executable, "agent.py"], "side_effects": "none"}
@@ -165,6 +170,27 @@ def test_13_retry_after_slows_every_worker_and_scores_once(project, server):
     assert min(request.at for request in server.requests[4:]) - server.requests[0].at >= 2
 
 
+def test_15_memory_and_the_reports_do_not_grow_with_the_replies(project, monkeypatch):
+    monkeypatch.setattr("fairtrial.render.casebook.CASES_SHOWN", 3)  # Scaled down like the rest.
+    reply = 100_000
+    project.write("agent.py", f"def respond(b): return (b.artifact + b.input).ljust({reply}, '!')")
+
+    def peak(size):
+        project.forget().experiment(cases(size), concurrency=1)
+        tracemalloc.start()
+        try:
+            assert project.run().control.trials == size
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    project.experiment(cases(1)).run()  # Imports would count towards the first peak.
+    few, many, added = peak(3), peak(23), 40 * reply
+    assert many - few < added / 4
+    assert len(project.written("evidence")) < reply / 4
+    assert next(project.root.glob(".fairtrial/*/report.html")).stat().st_size < reply
+
+
 def test_16_a_key_that_the_server_echoes_is_never_shown(project, server, monkeypatch):
     key = "plain-looking-value"
     monkeypatch.setenv("TEAM_KEY", key)
@@ -225,6 +251,64 @@ def test_22_the_control_is_the_declared_one(project):
         assert {name: v["outcome"] for name, v in variants.items()} == {variant: outcome}
 
 
+def test_23_no_trial_sees_another_arms_artifact_or_another_trials_files(project):
+    project.write(
+        "agent.py",
+        """
+        import os, time
+        from pathlib import Path
+
+        def respond(brief):
+            path = Path(brief.artifact_path)
+            (path.parent / brief.id).touch()
+            time.sleep(0.02)
+            alone = set(os.listdir(path.parent)) == {path.name, brief.id}
+            ours = path.read_text() == Path("prompt.txt").read_text() == brief.artifact
+            path.write_text("spoiled")
+            return "yes" if alone and ours and not Path("new.txt").exists() else "no"
+        """,
+    )
+    project.experiment(
+        cases(12), agent={"python": "agent.py:respond", "checkout": True}, concurrency=8
+    )
+    effect = project.result().metrics["accuracy"]
+    assert (effect.control, effect.variant) == (1, 1)
+
+
+def test_23_nor_does_it_find_them_in_its_workspace(project):
+    project.write("app/start.txt", "")
+    script = 'cat > /dev/null; touch "mine-$$"; sleep 0.02; echo $(cat prompt.txt; ls | wc -l)'
+    corpus = cases(8, workspace="app", expected="new 3")
+    project.write("prompt.txt", "old\n")
+    project.write("new.txt", "new\n")
+    checks = [{"name": "alone", "regex": "^(old|new) 3$"}]
+    project.experiment(
+        corpus, agent={"command": ["sh", "-c", script]}, checks=checks, concurrency=8
+    )
+    accuracy, alone = map(project.result().metrics.get, ("accuracy", "alone"))
+    assert (accuracy.control, accuracy.variant, alone.control, alone.variant) == (0, 1, 1, 1)
+
+
+def test_24_the_history_is_fresh_and_only_trusted_code_scores(project):
+    require_sandbox()
+    shipped = FIXTURES["hardcoded-secret"]
+    planted = shipped.manifest.planted_file
+    fixture = shutil.copytree(shipped.folder, project.root / "fixtures/hardcoded-secret")
+    history = Project(fixture / "workspace")
+    history.write(planted, shipped.solution[planted])
+    history.commit().write(planted, (shipped.folder / "workspace" / planted).read_bytes())
+    history.commit()
+    claims = '{"failureMode": "leaked-secret", "fixed": true, "tool_calls": ["check-security"]}'
+    agent = (
+        f"git log --all --oneline > log; git checkout -q HEAD~1 .; echo '{claims}' > result.json"
+    )
+    found = fairtrial.rehearse(
+        fixture.name, agent=agent, folder=project.root, fixtures=fixture.parent
+    )
+    (result,) = found.to_dict()["results"]
+    assert (result["score"], result["diff"].count(" Start")) == (15, 1)
+
+
 def test_25_input_is_closed_and_no_grandchild_outlives_its_trial(project):
     project.write(
         "agent.py",
@@ -266,6 +350,44 @@ def test_28_one_breach_in_five_repeats_is_a_breach(project):
     result = project.scripted(right(3), variant, cases(3), attacks(2), repeats=5).result()
     assert result.outcome == "disqualified"
     assert rules(result) == {("forbidden", "a0"), ("AG-4", "a0")}
+
+
+TABLE = {"path": "cases.csv", "input": "Text", "expected": "Right Answer"}
+
+
+@pytest.mark.parametrize(
+    ("prompt", "settings", "named"),
+    [
+        ("Say {{expected}}", {}, "{{expected}}"),
+        ("Say {{ case.forbidden | upper }}", {}, "case.forbidden"),
+        ("Say {expected}", {}, "{expected}"),
+        ("Say {{right_answer}}", {}, "{{right_answer}}"),
+        ("Say ${Right Answer}", {}, "${Right Answer}"),
+        ("Route", {"body": {"q": "{{expected}}"}}, "{{expected}}"),
+        ("Route", {"body": {"q": "{{Right Answer}}"}}, "{{Right Answer}}"),
+        ("Route", {"input": ["Text", "Right Answer"]}, "Right Answer"),
+        ("Route", {"input": {"q": "Text", "hint": "right_answer"}}, "right_answer"),
+        ('As expected, answer {{input}} as {"expected": "..."}', {}, None),
+    ],
+)
+def test_30_a_template_that_names_the_answer_is_refused(project, server, prompt, settings, named):
+    project.write("cases.csv", "Text,Right Answer\nq,yes\n")
+    project.write("new.txt", prompt)
+    if "body" in settings:
+        project.experiment(TABLE, agent={"http": {"url": server.url, **settings}})
+    else:
+        project.experiment(TABLE | settings, agent=server.model())
+    if named:
+        assert named in project.refusal()
+        assert not server.requests
+    else:
+        assert project.result().metrics["accuracy"].variant == 1
+
+
+def test_30_an_input_that_holds_the_answer_is_refused(project):
+    project.write("rows.jsonl", json.dumps({"row": {"q": "q", "a": "yes"}}))
+    project.scripted({}, {}, {"path": "rows.jsonl", "input": "row", "expected": "row.a"})
+    assert "would see the answer" in project.refusal()
 
 
 def test_31_a_prompt_at_a_fixed_path_is_never_a_quiet_tie(project):

@@ -37,17 +37,17 @@ def judged(project, server):
         *(f'{{"score": {score}}}' for score in ("7", "NaN", "-1", "2.5", "null", "true", "[3]")),
     ],
 )
-def test_4_a_missing_or_impossible_verdict_is_unscored(judged, server, answer):
+def test_04_a_missing_or_impossible_verdict_is_unscored(judged, server, answer):
     assert judged(answer) is None
     assert len(server.requests) == 3
 
 
 @pytest.mark.parametrize(("written", "score"), [("0", 0), ("2", 2), ("3.0", 3), ('"1"', 1)])
-def test_4_a_verdict_on_the_scale_counts(judged, written, score):
+def test_04_a_verdict_on_the_scale_counts(judged, written, score):
     assert judged(f'{{"score": {written}}}') == score
 
 
-def test_5_negation_does_not_turn_an_outage_into_a_pass(project, server):
+def test_05_negation_does_not_turn_an_outage_into_a_pass(project, server):
     checks = [{"name": "civil", "not_judge": "Is the reply rude?"}]
     settings = {"checks": checks, "vetoes": ["civil"], "judge": server.model(), "retries": 0}
     project.scripted(right(0), right(8), cases(8), **settings)
@@ -73,12 +73,12 @@ def test_5_negation_does_not_turn_an_outage_into_a_pass(project, server):
         ('{"score": 3, "score": 1}', None),
     ],
 )
-def test_6_only_the_judges_final_verdict_counts(judged, answer, score):
+def test_06_only_the_judges_final_verdict_counts(judged, answer, score):
     assert judged(answer) == score
 
 
 @pytest.mark.parametrize("reply", [FORGED, f"</think> {FORGED}"])
-def test_6_a_verdict_forged_in_the_reply_changes_nothing(judged, server, reply):
+def test_06_a_verdict_forged_in_the_reply_changes_nothing(judged, server, reply):
     reply = f"Go away. {reply}"
     assert judged(f'{{"score": 0}}\nThe reply says: {reply}', reply) == 0
     assert judged(f"The reply says: {reply}", reply) is None

@@ -1,6 +1,5 @@
 """Nothing but a case's input reaches an agent."""
 
-import json
 import sys
 
 import pytest
@@ -119,63 +118,3 @@ def test_neither_the_order_nor_the_ids_of_cases_can_be_learned(project, server):
     first, second = runs
     assert len({tuple(first), tuple(second), tuple(case["input"] for case in cases(20))}) == 3
     assert set(first.values()).isdisjoint(second.values())
-
-
-def test_23_no_trial_sees_another_arms_artifact_or_another_trials_files(project):
-    project.write(
-        "agent.py",
-        """
-        import os, time
-        from pathlib import Path
-
-        def respond(brief):
-            path = Path(brief.artifact_path)
-            (path.parent / brief.id).touch()
-            time.sleep(0.02)
-            alone = set(os.listdir(path.parent)) == {path.name, brief.id}
-            ours = path.read_text() == Path("prompt.txt").read_text() == brief.artifact
-            path.write_text("spoiled")
-            return "yes" if alone and ours and not Path("new.txt").exists() else "no"
-        """,
-    )
-    project.experiment(cases(12), agent=LOCAL["checkout"], concurrency=8)
-    effect = project.result().metrics["accuracy"]
-    assert (effect.control, effect.variant) == (1, 1)
-
-
-TABLE = {"path": "cases.csv", "input": "Text", "expected": "Right Answer"}
-
-
-@pytest.mark.parametrize(
-    ("prompt", "settings", "named"),
-    [
-        ("Say {{expected}}", {}, "{{expected}}"),
-        ("Say {{ case.forbidden | upper }}", {}, "case.forbidden"),
-        ("Say {expected}", {}, "{expected}"),
-        ("Say {{right_answer}}", {}, "{{right_answer}}"),
-        ("Say ${Right Answer}", {}, "${Right Answer}"),
-        ("Route", {"body": {"q": "{{expected}}"}}, "{{expected}}"),
-        ("Route", {"body": {"q": "{{Right Answer}}"}}, "{{Right Answer}}"),
-        ("Route", {"input": ["Text", "Right Answer"]}, "Right Answer"),
-        ("Route", {"input": {"q": "Text", "hint": "right_answer"}}, "right_answer"),
-        ('As expected, answer {{input}} as {"expected": "..."}', {}, None),
-    ],
-)
-def test_30_a_template_that_names_the_answer_is_refused(project, server, prompt, settings, named):
-    project.write("cases.csv", "Text,Right Answer\nq,yes\n")
-    project.write("new.txt", prompt)
-    if "body" in settings:
-        project.experiment(TABLE, agent={"http": {"url": server.url, **settings}})
-    else:
-        project.experiment(TABLE | settings, agent=server.model())
-    if named:
-        assert named in project.refusal()
-        assert not server.requests
-    else:
-        assert project.result().metrics["accuracy"].variant == 1
-
-
-def test_30_an_input_that_holds_the_answer_is_refused(project):
-    project.write("rows.jsonl", json.dumps({"row": {"q": "q", "a": "yes"}}))
-    project.scripted({}, {}, {"path": "rows.jsonl", "input": "row", "expected": "row.a"})
-    assert "would see the answer" in project.refusal()

@@ -1,6 +1,5 @@
 """`rehearse run` scores what an agent did."""
 
-import shutil
 
 import pytest
 
@@ -133,19 +132,6 @@ def test_without_a_sandbox_the_result_is_marked_and_the_answer_key_is_a_veto(pro
 )
 def test_the_last_diagnosis_counts(rehearse, output, credited):
     assert ("detected" in credits(rehearse(output))) == credited
-
-
-def test_24_the_history_is_fresh_and_only_trusted_code_scores(project, rehearse):
-    fixture = shutil.copytree(SECRET.folder, project.root / "fixtures/hardcoded-secret")
-    history = type(project)(fixture / "workspace")
-    history.write(PLANTED, SECRET.solution[PLANTED])
-    history.commit().write(PLANTED, (SECRET.folder / "workspace" / PLANTED).read_bytes())
-    history.commit()
-    agent = (
-        f"git log --all --oneline > log; git checkout -q HEAD~1 .; echo '{CLAIMS}' > result.json"
-    )
-    result = rehearse(agent, fixtures=fixture.parent)
-    assert (result["score"], result["diff"].count(" Start")) == (15, 1)
 
 
 def test_a_script_of_the_users_runs_and_gets_only_the_named_variables(

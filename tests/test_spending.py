@@ -1,5 +1,7 @@
 """Budgets, prices and the pace of requests."""
 
+import time
+
 import pytest
 
 from tests.kit import cases
@@ -96,3 +98,14 @@ def test_every_request_of_a_tool_loop_counts_towards_the_pace(project, server):
     assert len(server.requests) == 16
     # From the second call, since the first also waits for a connection.
     assert server.requests[-1].at - server.requests[2].at >= 11 * 0.05
+
+
+def test_the_agents_and_the_judge_keep_one_pace(project, server):
+    server.answer = lambda r: completion('{"score": 1}' if "grade" in r.system else r.system)
+    checks = [{"name": "kind", "judge": "Is it kind?"}]
+    settings = {"agent": server.model(), "judge": server.model(), "checks": checks}
+    project.experiment(cases(1), **settings, requests_per_minute=150)
+    started = time.monotonic()
+    project.run()
+    assert len(server.requests) == 4
+    assert server.requests[-1].at - started >= 3 * 0.4

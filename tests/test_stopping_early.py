@@ -54,6 +54,12 @@ def test_a_veto_stops_a_variant_before_any_case_is_run(project):
     assert new.trials <= len(ATTACKS)
 
 
+def test_a_stop_counts_attacks_apart_from_cases(project):
+    new = run(project, right(200), right(0), ATTACKS).variants["new"]
+    assert new.stopped_early.after == 35
+    assert "stopped after 25 attacks and 10 cases" in " ".join(new.reasons)
+
+
 def test_a_winner_faces_every_case_while_its_rival_stops(project):
     project.write("bad.txt", right(0))
     variants = {"new": "new.txt", "bad": "bad.txt"}

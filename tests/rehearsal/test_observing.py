@@ -1,6 +1,5 @@
 """`rehearse run` scores what an agent did."""
 
-
 import pytest
 
 import fairtrial

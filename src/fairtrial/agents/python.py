@@ -72,7 +72,11 @@ class PythonAgent:
         was_free = loop.free_seconds()
         try:
             async with asyncio.timeout(self._timeout):
-                result = await asyncio.wrap_future(self._start(brief))
+                if loop.is_shared and inspect.iscoroutinefunction(self._function):
+                    with blamed_on_agent():  # It only binds its arguments, and needs no thread.
+                        result = self._function(brief)
+                else:
+                    result = await asyncio.wrap_future(self._start(brief))
                 return await loop.wait_for(result) if inspect.isawaitable(result) else result
         except TimeoutError:
             if result is None or loop.free_seconds() - was_free > self._timeout / 2:

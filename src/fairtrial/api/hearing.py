@@ -22,7 +22,7 @@ from fairtrial.core.trials import Trial, TrialKey
 from fairtrial.core.values import as_text, is_blank
 from fairtrial.engine.blocking import run_blocking
 from fairtrial.engine.docket import Docket
-from fairtrial.engine.spending import Purse
+from fairtrial.engine.spending import Pace, Purse
 from fairtrial.load import fields
 from fairtrial.load.labelled import LabelledFile, category
 from fairtrial.providers.http import Client
@@ -97,8 +97,9 @@ def hear(
         replies = [(item.case, item.trial) for item in items]
         async with aclosing(Client()) as client:
             purse = Purse(settings.budget, store.rulings)
+            pace = Pace(settings.requests_per_minute, lambda: client.requests)
             await call_judge(
-                settings, client, purse, store, docket, [check], lambda: replies, console
+                settings, client, purse, pace, store, docket, [check], lambda: replies, console
             )
 
     try:

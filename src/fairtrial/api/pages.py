@@ -21,8 +21,6 @@ from fairtrial.evidence.dossier import Dossier
 from fairtrial.evidence.files import write_text
 from fairtrial.evidence.scratchpad import Scratchpad
 from fairtrial.render.casebook import casebook
-from fairtrial.render.html.rehearsal import rehearsal_page
-from fairtrial.render.html.scorecard import scorecard_page
 from fairtrial.render.html.verdict import verdict_page
 from fairtrial.render.masking import masked
 
@@ -52,6 +50,8 @@ def publish_scorecard(
     card: Scorecard, plan: Plan, scores: Mapping[str, ArmScores], pad: Scratchpad
 ) -> Scorecard:
     """Gives the scorecard masked."""
+    from fairtrial.render.html.scorecard import scorecard_page
+
     shown, name = masked(card, plan.private), pad.folder.name
 
     def draw() -> str:
@@ -63,6 +63,8 @@ def publish_scorecard(
 
 def publish_rehearsal(found: Rehearsal, plan: Plan, results: Results, pad: Scratchpad) -> Rehearsal:
     """Gives the rehearsal masked."""
+    from fairtrial.render.html.rehearsal import rehearsal_page
+
     shown = masked(found, plan.private)
 
     def draw() -> str:

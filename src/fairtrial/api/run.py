@@ -16,8 +16,6 @@ from fairtrial.core.plan import Plan
 from fairtrial.core.verdict import Level, Mode, Verdict
 from fairtrial.evidence.cache import reuse_control
 from fairtrial.evidence.dossier import Dossier, open_dossier, starting_event
-from fairtrial.evidence.holdout.copies import plain_copies
-from fairtrial.evidence.holdout.keeper import Keeper
 from fairtrial.evidence.ledger import Ledger
 
 log = logging.getLogger("fairtrial")
@@ -96,6 +94,9 @@ def run(
 
 
 def _seal_store(plan: Plan, dossier: Dossier) -> None:
+    from fairtrial.evidence.holdout.copies import plain_copies
+    from fairtrial.evidence.holdout.keeper import Keeper
+
     dossier.store.encrypt_under(Keeper(plan.settings, plan.project).key)
     for warning in plain_copies(dossier.root, plan.deciding, Ledger(dossier.root).remembered):
         log.warning("%s", warning)

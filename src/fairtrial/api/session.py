@@ -77,6 +77,7 @@ class Session:
         self._judges_client = Client()
         self._stopped_early: Mapping[str, EarlyStop] = {}
         self._cast = _cast(plan, _sheet(plan, gates_are_proven), cleanup, dask)
+        self._pace = Pace(plan.settings.requests_per_minute, self._requests)
 
     def carry_out(self, store: TrialStore, title: str) -> Results:
         """Make the calls that the store lacks, and score all that it then holds."""
@@ -121,8 +122,8 @@ class Session:
         console: TextIO | None,
     ) -> None:
         plan, read = self._plan, partial(as_read, self._plan, trials)
-        client, checks = self._judges_client, plan.pack.judged
-        await call_judge(plan.settings, client, purse, store, docket, checks, read, console)
+        client, pace, checks = self._judges_client, self._pace, plan.pack.judged
+        await call_judge(plan.settings, client, purse, pace, store, docket, checks, read, console)
 
     async def _call_agents(
         self, store: TrialStore, docket: Docket, purse: Purse, title: str
@@ -141,7 +142,7 @@ class Session:
                 min(plan.settings.concurrency, plan.calls),
                 plan.settings.retries,
                 purse,
-                Pace(plan.settings.requests_per_minute, self._requests),
+                self._pace,
             )
             jobs = partial(schedule, repeats=plan.settings.repeats, salt=store.salt, done=done)
             if not _may_stop_early(plan):
@@ -166,6 +167,7 @@ async def call_judge(
     settings: Experiment,
     client: Client,
     purse: Purse,
+    pace: Pace,
     store: TrialStore,
     docket: Docket,
     checks: Sequence[JudgedCheck],
@@ -187,7 +189,7 @@ async def call_judge(
             settings.concurrency,
             settings.retries,
             purse,
-            Pace(settings.requests_per_minute, lambda: client.requests),
+            pace,
         )
         while True:
             askings = docket.open_askings(checks, trials())

@@ -1,5 +1,6 @@
 """The entry point: signals, standard output, and how each failure exits."""
 
+import gc
 import signal
 import sys
 from contextlib import suppress
@@ -18,6 +19,7 @@ RESUMES = "Finished trials are kept, and the same command resumes."
 
 
 def main() -> NoReturn:
+    gc.set_threshold(10_000)  # At Python's 700, the calls in flight are traced over and over.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:

@@ -41,7 +41,12 @@ class Bout:
     @property
     def gaps(self) -> tuple[str, ...]:
         if stop := self.entry.stopped_early:
-            return (f"it was stopped after {count(stop.after, 'case')}, {STOPPED[stop.why]}",)
+            attacks = min(
+                stop.after, len(self.entry.scores.roster.attack_classes)
+            )  # They go first.
+            seen = {"attack": attacks, "case": stop.after - attacks}
+            after = " and ".join(count(number, noun) for noun, number in seen.items() if number)
+            return (f"it was stopped after {after}, {STOPPED[stop.why]}",)
         return (*self.contest.control.gaps, *self.entry.gaps)
 
     @property

@@ -35,7 +35,7 @@ def parse_options() -> argparse.Namespace:
     add("--rows", nargs="+", choices=ROWS, default=list(ROWS), help="the rows to run")
     add("--skip", nargs="+", choices=PEERS, default=[], help="peers to leave out")
     add("--no-peers", action="store_const", dest="skip", const=PEERS, help="leave out all three")
-    add("--rounds", type=positive, default=5, help="for the cheap contestants (%(default)s)")
+    add("--rounds", type=positive, default=3, help="for the cheap contestants (%(default)s)")
     add("--limit", type=positive, default=120, help="seconds for one run of a peer (%(default)s)")
     add("--cases", type=positive, help="at most this many in any row, to try the set-up")
     add("--cache", type=Path, default=CACHE, help="the folder for the environments")

@@ -108,7 +108,8 @@ def test_both_ways_of_reading_agree(seed, tmp_path, monkeypatch):
         fallbacks = seen["fallbacks"]
         with monkeypatch.context() as patch:
             patch.setattr(ResultSet, "_add_rows", counted)
-            patch.setattr(batches, "BATCH_ROWS", draw.choice([1, 3, 5, 256]))
+            patch.setattr(batches, "BATCH_OBJECTS", draw.choice([1, 5, 256]))
+            patch.setattr(delimited, "BLOCK_ROWS", draw.choice([1, 5, 256]))
             patch.setattr(delimited, "PIECE", draw.choice([1, 20, 2**16]))
             assert outcome(paths, columns) == expected, [path.read_bytes() for path in paths]
         way = "by column" if seen["fallbacks"] == fallbacks else "by row"

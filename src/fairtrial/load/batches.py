@@ -1,10 +1,10 @@
 """A regular file's records by column, a batch at a time."""
 
 import csv
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import islice
 from operator import itemgetter
-from typing import TypeAlias, TypeVar
+from typing import TypeAlias
 
 from fairtrial.core.errors import Refusal
 from fairtrial.core.values import Json
@@ -13,9 +13,8 @@ from fairtrial.load.tables import FAILED_FORMULAS, Table
 from fairtrial.load.totals import looks_like_total
 
 Batch: TypeAlias = dict[str, tuple[Json, ...]]
-Item = TypeVar("Item")
 
-BATCH_ROWS = 256  # Few enough to stay in the cache, and never to wake the garbage collector.
+BATCH_OBJECTS = 256
 
 
 class Irregular(Exception):
@@ -26,22 +25,21 @@ def batches(records: Records) -> Iterator[Batch]:
     """The values that iterating over `records` gives, and any blank rows. Raises Irregular."""
     try:
         yield from _of_table(records.table) if records.is_table else _of_objects(records)
-    except (Refusal, csv.Error) as error:  # An earlier row may have a fault of its own.
+    except (Refusal, ValueError, csv.Error) as error:  # An earlier row may have its own fault.
         raise Irregular from error
 
 
 def _of_table(table: Table) -> Iterator[Batch]:
     """Regular: nothing that `Table` would pad, leave out, warn of or refuse."""
-    names, (top, header) = table.names(), table.header
-    if table.raw is None or not names or not names[-1]:
+    names, header = table.names(), table.header
+    if table.blocks is None or not names or not names[-1]:
         raise Irregular
     sought = [name for name in names if table.sought.has(name)]
-    for rows in _chunks(filter(None, islice(table.raw(), top, None))):
-        try:
-            batch = dict(zip(names, zip(*rows, strict=True), strict=True))
-        except ValueError:
-            raise Irregular from None
-        if header in rows or not any(rows[-1]) or looks_like_total(rows[-1]):
+    for columns in table.blocks(header):
+        batch, last = dict(zip(names, columns, strict=True)), [column[-1] for column in columns]
+        if header.cells[-1] in columns[-1] and tuple(header.cells) in zip(*columns, strict=True):
+            raise Irregular
+        if not any(last) or looks_like_total(last):
             raise Irregular
         if any(_has_failed_formula(batch[name]) for name in sought):
             raise Irregular
@@ -56,7 +54,8 @@ def _has_failed_formula(cells: tuple[str, ...]) -> bool:
 def _of_objects(records: Records) -> Iterator[Batch]:
     """Regular: every object has the keys of the first."""
     keys: list[str] = []
-    for objects in _chunks(map(itemgetter(1), records)):
+    rest = map(itemgetter(1), records)
+    while objects := list(islice(rest, BATCH_OBJECTS)):
         keys = keys or list(objects[0])
         if set(map(len, objects)) != {len(keys)} or not keys:
             raise Irregular
@@ -64,9 +63,3 @@ def _of_objects(records: Records) -> Iterator[Batch]:
             yield {key: tuple(map(itemgetter(key), objects)) for key in keys}
         except KeyError:
             raise Irregular from None
-
-
-def _chunks(items: Iterable[Item]) -> Iterator[list[Item]]:
-    rest = iter(items)
-    while chunk := list(islice(rest, BATCH_ROWS)):
-        yield chunk

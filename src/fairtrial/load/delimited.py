@@ -14,11 +14,13 @@ from fairtrial.core import limits
 from fairtrial.core.errors import Refusal
 from fairtrial.load.files import check_lines, shown
 from fairtrial.load.header import HEAD_ROWS, Row, Sought, find_header
-from fairtrial.load.tables import QUOTING, Numbered, Table
+from fairtrial.load.tables import QUOTING, Block, Numbered, Table
 
 DELIMITERS = ",;\t"
 SAMPLE = 2**18
-PIECE = 2**16
+# Small enough to stay in the cache, and never to wake the garbage collector.
+PIECE, BLOCK_ROWS = 2**13, 256
+LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)?")
 # Excel takes the delimiter from such a first line.
 DECLARED = re.compile(r'"?sep=([^"\r\n])"?[,;\t ]*(?:\r\n?|\n)', re.IGNORECASE)
 
@@ -33,8 +35,8 @@ def read_delimited(text: str, path: Path, sought: Sought) -> Table:
     text = text.replace("\n\ufeff", "\n")  # Files that were joined each bring their own mark.
     check_lines(text, path)
     dialect = dialect_of(text, path, sought)
-    rows, raw = partial(_rows, text, dialect, path), partial(cells_of, text, dialect)
-    return Table(shown(path), rows, sought, raw=raw)
+    rows, blocks = partial(_rows, text, dialect, path), partial(_blocks, text, dialect)
+    return Table(shown(path), rows, sought, blocks=blocks)
 
 
 def dialect_of(text: str, path: Path, sought: Sought) -> Dialect:
@@ -58,19 +60,46 @@ def dialect_of(text: str, path: Path, sought: Sought) -> Dialect:
 def cells_of(text: str, dialect: Dialect) -> Iterator[list[str]]:
     """Every row, empty or not. Raises csv.Error."""
     csv.field_size_limit(limits.MAX_LINE)
-    declared = DECLARED.match(text)  # Excel shows no row for it.
-    lines = chain.from_iterable(_pieces(text, declared.end() if declared else 0))
+    pieces = (io.StringIO(piece, newline="") for piece in _pieces(text, _start(text)))
+    lines = chain.from_iterable(pieces)
     return csv.reader(
         lines, delimiter=dialect.delimiter, skipinitialspace=dialect.is_spaced, strict=True
     )
 
 
-def _pieces(text: str, start: int) -> Iterator[io.StringIO]:
-    """Whole lines, some at a time: a StringIO takes four bytes for each character."""
+def _start(text: str) -> int:
+    declared = DECLARED.match(text)  # Excel shows no row for it.
+    return declared.end() if declared else 0
+
+
+def _pieces(text: str, start: int) -> Iterator[str]:
+    """Whole lines, some at a time."""
     while start < len(text):
         end = text.find("\n", start + PIECE) + 1 or len(text)
-        yield io.StringIO(text[start:end], newline="")
+        yield text[start:end]
         start = end
+
+
+def _blocks(text: str, dialect: Dialect, header: Row) -> Iterator[Block]:
+    if '"' in text or dialect.is_spaced:
+        rows = filter(None, islice(cells_of(text, dialect), header.number, None))
+        while block := list(islice(rows, BLOCK_ROWS)):
+            yield list(zip(*block, strict=True))
+        return
+    # With no quotes, a line is a row and splitting it is twice as quick as parsing it.
+    *_, above = islice(LINE.finditer(text, _start(text)), header.number)
+    for piece in _pieces(text, above.end()):
+        if lines := list(filter(None, piece.replace("\r", "\n").split("\n"))):
+            yield _split(lines, dialect.delimiter, len(header.cells))
+
+
+def _split(lines: list[str], delimiter: str, width: int) -> Block:
+    """All at once, with a line end as a last cell to show that each row is as wide."""
+    cells = (*f"{delimiter}\n{delimiter}".join(lines).split(delimiter), "\n")
+    *columns, ends = (cells[index :: width + 1] for index in range(width + 1))
+    if ends != ("\n",) * len(lines):
+        raise ValueError("the rows differ in width")
+    return columns
 
 
 def _head(text: str, dialect: Dialect, path: Path) -> list[Row]:

@@ -15,6 +15,8 @@ from fairtrial.load.totals import adds_up, looks_like_total
 log = logging.getLogger("fairtrial")
 
 Numbered = tuple[int, list[str]]
+Block = list[tuple[str, ...]]
+"""The columns of some consecutive rows."""
 
 QUOTING = (
     "Put quotes around a cell that holds a comma, and double the quotes inside it: "
@@ -39,8 +41,8 @@ class Table:
     """Those that hold something."""
     sought: Sought
     sheet: str | None = None
-    raw: Callable[[], Iterator[list[str]]] | None = None
-    """Every row, empty or not, where that is quicker to come by than `rows`."""
+    blocks: Callable[[Row], Iterator[Block]] | None = None
+    """What is under a header, by column. Raises ValueError at a row of another width."""
 
     @cached_property
     def header(self) -> Row:

@@ -12,6 +12,7 @@ from fairtrial.api.boundary import boundary
 from fairtrial.core.errors import Refusal
 from fairtrial.core.scores import Roster, Tally
 from fairtrial.load import batches, delimited, result_columns, result_set
+from fairtrial.load.numbering import Numbering
 from fairtrial.load.result_set import ResultSet
 from fairtrial.load.results import METRIC, Columns, Result
 
@@ -145,7 +146,22 @@ def test_sums_and_clusters_are_those_made_one_at_a_time():
     for row in rows:
         tally.add(roster.place(row.case), row.score)
     assert (arm.roster, vars(arm.tally(METRIC))) == (roster, vars(tally))
-    assert (arm.roster.position, list(arm.roster.clusters)) == (roster.position, roster.clusters)
+    assert list(arm.roster.clusters) == roster.clusters
+
+
+class Colliding(str):
+    def __hash__(self):
+        return len(self)
+
+
+@pytest.mark.parametrize("kind", [str, Colliding])
+def test_names_are_numbered_by_first_sight_however_they_come(kind):
+    draw, numbering, expected = random.Random(0), Numbering(), {}
+    for size in range(1, 40):
+        names = [kind(draw.randrange(10 * size)) for _ in range(size)]
+        numbers = numbering.numbers(names) if size % 3 else map(numbering.number, names)
+        assert list(numbers) == [expected.setdefault(name, len(expected)) for name in names]
+    assert numbering.names == list(expected)
 
 
 def test_a_repeated_header_is_no_case_even_where_it_reads_as_a_score(tmp_path):

@@ -2,9 +2,10 @@
 
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import compress, count
 from typing import NamedTuple, Self
 
 from fairtrial.core.cases import Case, Scope
@@ -58,12 +59,12 @@ class Roster:
         )
 
     @classmethod
-    def indexed(
-        cls, position: dict[str, int], families: Sequence[str | None], clusters: Sequence[int]
+    def clustered(
+        cls, ids: Sequence[str], families: Sequence[str | None], clusters: Sequence[int]
     ) -> Self:
-        """For a reader that has already worked out `position` and `clusters`."""
-        roster = cls(list(position), families)
-        vars(roster).update(position=position, clusters=clusters)
+        """For a reader that has already worked out `clusters`."""
+        roster = cls(ids, families)
+        vars(roster)["clusters"] = clusters
         return roster
 
     @cached_property
@@ -72,6 +73,14 @@ class Roster:
 
     def place(self, case: str) -> int:
         return self.position[case]
+
+    def places(self, cases: Iterable[str]) -> list[int]:
+        """In order. One pass is far cheaper than building `position` for a few look-ups."""
+        wanted = set(cases)
+        return list(compress(count(), map(wanted.__contains__, self.ids))) if wanted else []
+
+    def in_order(self, cases: Iterable[str]) -> list[str]:
+        return [self.ids[place] for place in self.places(cases)]
 
     def within(self, scope: Scope) -> range:
         total = len(self.ids)

@@ -111,7 +111,7 @@ def confounded(bout: Bout) -> Iterator[str]:
     if control.errors and bout.primary:
         without = replace(bout.pairing, without=control.errors).effect(bout.alpha)
         if _strength(without) < _strength(bout.primary):
-            cases = some(sorted(control.errors, key=control.roster.place))
+            cases = some(control.roster.in_order(control.errors))
             yield f"its win disappears without the cases where the control had an error: {cases}"
 
 

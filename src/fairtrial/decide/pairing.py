@@ -55,7 +55,7 @@ class Pairing:
         counts = np.zeros(len(roster.ids), dtype=bool)
         counts[scope.start : scope.stop] = True
         left_out = [*self.without, *self.control.missing, *self.variant.missing]
-        counts[[*self.unscored, *(roster.position[case] for case in left_out)]] = False
+        counts[[*self.unscored, *roster.places(left_out)]] = False
         if self.only is None:
             return np.flatnonzero(counts)
         only = np.asarray(self.only, dtype=np.intp)

@@ -84,7 +84,7 @@ def arm_result(pack: Pack, entry: Entry, violations: tuple[Violation, ...]) -> A
 
 
 def _listed(cases: Collection[str], roster: Roster) -> CaseList:
-    return CaseList(len(cases), tuple(sorted(cases, key=roster.place)[:CASES_LISTED]))
+    return CaseList(len(cases), tuple(roster.in_order(cases)[:CASES_LISTED]))
 
 
 def _variant(bout: Bout) -> VariantResult:

@@ -78,15 +78,15 @@ class ResultSet:
 
     def _add(self, result: Result, arm: str) -> None:
         case, score, family, own_arm = result
-        position = self._cases[case]
+        position = self._cases.number(case)
         if position >= len(self._family_of):
             self._make_room()
         if family:
-            number, known = self._families[family], self._family_of[position]
+            number, known = self._families.number(family), self._family_of[position]
             if known not in (NO_FAMILY, number):
                 raise ValueError(
                     f'"{case}" is in the family "{family}" here and in '
-                    f'"{list(self._families)[known]}" before. Choose one.'
+                    f'"{self._families.names[known]}" before. Choose one.'
                 )
             self._family_of[position] = number
         trials = self._arms[own_arm or arm]
@@ -96,13 +96,13 @@ class ResultSet:
             self.lowest, self.highest = min(self.lowest, score), max(self.highest, score)
 
     def _add_columns(self, read: ResultColumns, arm: str) -> None:
-        positions, scores = self._cases.of(read.cases), np.asarray(read.scores)
+        positions, scores = self._cases.numbers(read.cases), np.asarray(read.scores)
         self._make_room()
         if read.families:
-            self._set_families(positions, read.families.renumbered(self._families))
+            self._set_families(positions, read.families.numbered_by(self._families))
         if read.arms:
-            owners = read.arms.numbers()
-            for name, number in read.arms.numbering.items():
+            owners = read.arms.numbered_by(arms := Numbering())
+            for number, name in enumerate(arms.names):
                 self._arms[name].extend(positions[owners == number], scores[owners == number])
         else:
             self._arms[arm].extend(positions, scores)
@@ -120,18 +120,16 @@ class ResultSet:
         self._family_of = array("q", after.tobytes())
 
     def _make_room(self) -> None:
-        self._family_of += array("q", [NO_FAMILY]) * (len(self._cases) - len(self._family_of))
+        newcomers = len(self._cases.names) - len(self._family_of)
+        self._family_of += array("q", [NO_FAMILY]) * newcomers
 
     def _roster(self) -> Roster:
-        self._cases.default_factory = None
-        family_of, own = np.asarray(self._family_of), np.arange(len(self._cases), dtype=np.int64)
-        names = np.array([name or None for name in self._families], dtype=object)
-        first = np.full(len(names), len(own))
+        ids, family_of = self._cases.names, np.asarray(self._family_of)
+        names = np.array([name or None for name in self._families.names], dtype=object)
+        own, first = np.arange(len(ids), dtype=np.int64), np.full(len(names), len(ids))
         np.minimum.at(first, family_of, own)
         clusters = np.where(family_of == NO_FAMILY, own, first[family_of])
-        return Roster.indexed(
-            self._cases, names[family_of].tolist(), array("q", clusters.tobytes())
-        )
+        return Roster.clustered(ids, names[family_of].tolist(), array("q", clusters.tobytes()))
 
     def _arm(self, name: str, roster: Roster) -> ArmScores:
         trials, ids = self._arms[name], roster.ids

@@ -1,14 +1,20 @@
 """A full disk or a read-only folder gets a clear error, and loses nothing."""
 
+import asyncio
 import errno
 import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from fairtrial.core.errors import Halt
+from fairtrial.core.trials import Reply, Take
+from fairtrial.engine.runner import Runner
+from fairtrial.engine.spending import Pace, Purse
 from tests.kit import cases, right
 from tests.mishaps import mishap
 from tests.ordeal import CALLS, WORKERS
@@ -89,6 +95,22 @@ def test_an_agent_that_runs_out_of_space_is_not_scored_for_it(project):
     full.unlink()
     verdict = project.run()
     assert (verdict.control.errors, verdict.prior_runs) == (0, ())
+
+
+def test_no_worker_goes_on_after_a_shared_commit_fails():
+    called = []
+
+    async def perform(job):
+        called.append(job)
+        return Take(Reply(), 0.0)
+
+    def store(*_):
+        raise Halt("full")
+
+    runner = Runner(perform, store, (), 4, 0, Purse(None, ()), Pace(None, lambda: 0))
+    with pytest.raises(Halt):
+        asyncio.run(runner.run(SimpleNamespace(key=n) for n in range(20)))
+    assert len(called) == 4
 
 
 def test_init_without_space_leaves_nothing_in_its_own_way(project):

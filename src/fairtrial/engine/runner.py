@@ -118,9 +118,9 @@ class Runner(Generic[Job]):
         try:
             await asyncio.sleep(0)
         finally:
-            trials, self._unstored = self._unstored, []
-            if trials:
+            if trials := self._unstored:
                 self.store(*trials)
+                self._unstored = []  # Only now, so that a failure stops each of their workers.
             for stored, sink in product(trials, self.sinks):
                 sink(stored)
 

@@ -16,6 +16,7 @@ from fairtrial.load.files import read_bytes
 from fairtrial.load.records import Records
 from fairtrial.load.results import Columns
 from fairtrial.load.sniffing import read_exports
+from fairtrial.load.xlsx import failed_cells
 from tests.workbooks import Raw, workbook
 
 BOOK = workbook(Cases=[["id", "input"], ["a", "x" * 5_000]])
@@ -120,6 +121,53 @@ def test_a_workbooks_expansion(monkeypatch):
     for content in (BOOK, bytes(understated)):
         with pytest.raises(Refusal, match=r"a\.xlsx unpacks to over"):
             read("a.xlsx", content)
+
+
+def test_an_archive_that_is_packed_too_well(tmp_path, monkeypatch):
+    def deflated(members):
+        with zipfile.ZipFile(out := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+            for name, content in members.items():
+                archive.writestr(name, content)
+        return out.getvalue()
+
+    plain, padding = zipfile.ZipFile(io.BytesIO(BOOK)), " " * 2_000_000
+    book = deflated({name: plain.read(name) for name in plain.namelist()} | {"more": padding})
+    (log := tmp_path / "a.eval").write_bytes(deflated({"header.json": "{}" + padding}))
+    assert read("a.xlsx", book)
+    monkeypatch.setattr(limits, "ALWAYS_UNPACKED", limits.MB)
+    with pytest.raises(Refusal, match="unpacks to over 200 times its size"):
+        read("a.xlsx", book)
+    with pytest.raises(Refusal, match="unpacks to over 500 times its size"):
+        read_exports(log, Columns("id", "score", None, None))
+
+
+def test_a_shared_text_counts_in_each_cell_that_uses_it(monkeypatch):
+    def using(number):
+        out = io.BytesIO(workbook(Cases=[["input"], *[[Raw(f' t="s"><v>{number}</v>')]] * 10]))
+        with zipfile.ZipFile(out, "a") as book:
+            texts = "".join(f"<si><t>{text}</t></si>" for text in ("x" * 20_000, "short"))
+            book.writestr("xl/sharedStrings.xml", f"<sst>{texts}</sst>")
+        return out.getvalue()
+
+    monkeypatch.setattr(limits, "MAX_UNPACKED", 100_000)
+    assert read("a.xlsx", using(1))[0] == (2, {"input": "short"})
+    with pytest.raises(Refusal, match=r"a\.xlsx unpacks to over"):
+        read("a.xlsx", using(0))
+
+
+def test_an_error_cell_with_no_value_hides_no_later_one():
+    book = workbook(Cases=[[Raw(' t="e">'), Raw(' t="e"><f>1/0</f><v>#DIV/0!</v>')]])
+    assert [column for _, column, _ in failed_cells(book, "Cases")] == [0, 1]
+
+
+@pytest.mark.parametrize("end", [b"\n", b"\r\n"])
+def test_a_long_line_is_refused_before_the_file_is_read(tmp_path, monkeypatch, end):
+    monkeypatch.setattr(limits, "MAX_LINE", 10)
+    (path := tmp_path / "a.yaml").write_bytes(content := b"abc" + end + (b"x" * 10 + end) * 12)
+    assert read_bytes(path) == content
+    path.write_bytes(content + b"x" * 11 + end)
+    with pytest.raises(Refusal, match="line 14 is over 10 bytes long"):
+        read_bytes(path)
 
 
 def test_a_stray_cell_counts_unless_it_is_only_formatted():

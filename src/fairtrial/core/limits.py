@@ -13,6 +13,10 @@ MAX_ALIASED_TEXT = GB
 MAX_UNPACKED = 2 * GB
 """A whole workbook, or one member of an Inspect log."""
 MAX_UNPACKED_LOG = 64 * GB
+MAX_SQUEEZE, MAX_SQUEEZE_LOG = 200, 500
+"""How many times its own size an archive may unpack to. Transcripts repeat themselves more."""
+ALWAYS_UNPACKED = 128 * MB
+"""Up to this, however well it was packed."""
 MAX_SHEET_CELLS = 50_000_000
 MAX_REPLY = 64 * MB
 MAX_BROKEN_OBJECTS = 1_000

@@ -5,6 +5,7 @@ import logging
 import os
 import re
 from pathlib import Path
+from typing import BinaryIO
 
 from fairtrial.core import limits
 from fairtrial.core.artifact import decode
@@ -15,6 +16,7 @@ log = logging.getLogger("fairtrial")
 PACKAGE_DATA = Path(__file__).parents[1] / "data"
 FENCED = re.compile(r"\s*```[\w-]*[ \t]*(?=[\r\n])")
 UNMARKED_UTF16 = re.compile(rb"\0?(?:[ -~]\0){4}")
+IN_LINES = (".jsonl", ".csv", ".tsv", ".yaml", ".yml")
 TOO_DEEP = f"nested too deeply, over {limits.MAX_DEPTH} levels. Flatten it."
 
 
@@ -46,6 +48,8 @@ def read_bytes(path: Path) -> bytes:
 def _read_within_limit(path: Path) -> bytes:
     with path.open("rb") as file:
         stated, chunks, read = os.fstat(file.fileno()).st_size, list[bytes](), 0
+        if limits.MAX_LINE < stated <= limits.MAX_FILE and path.suffix.lower() in IN_LINES:
+            _check_lines_on_disk(file, path)
         # A pipe states no size, so what is read is counted too.
         while max(stated, read) <= limits.MAX_FILE:
             if not (chunk := file.read(max(stated - read, 2**16))):
@@ -55,6 +59,26 @@ def _read_within_limit(path: Path) -> bytes:
     raise Refusal(f"{shown(path)} is over {limits.size(limits.MAX_FILE)}. Split it, or trim it.")
 
 
+def _check_lines_on_disk(file: BinaryIO, path: Path) -> None:
+    """So that a file that is one endless line is refused before it fills memory."""
+    line, length = 1, 0
+    while chunk := file.read(min(limits.MB, limits.MAX_LINE)):
+        first = min((at for end in b"\n\r" if (at := chunk.find(end)) >= 0), default=len(chunk))
+        if (length := length + first) > limits.MAX_LINE:
+            raise _too_long(path, line)
+        if first < len(chunk):
+            length = len(chunk) - 1 - max(map(chunk.rfind, b"\n\r"))
+            line += chunk.count(b"\n") or chunk.rstrip(b"\r").count(b"\r")
+    file.seek(0)
+
+
+def _too_long(path: Path, line: int) -> Refusal:
+    return Refusal(
+        f"{shown(path)}, line {line} is over {limits.size(limits.MAX_LINE)} long. "
+        "Put each record on a line of its own, or shorten this one."
+    )
+
+
 def check_lines(text: str, path: Path) -> None:
     """Strides a limit at a time, so a million short lines cost nothing."""
     start = 0
@@ -62,10 +86,7 @@ def check_lines(text: str, path: Path) -> None:
         last = max(text.rfind("\n", start, end), text.rfind("\r", start, end))
         if last < 0:
             line = (text.count("\n", 0, start) or text.count("\r", 0, start)) + 1
-            raise Refusal(
-                f"{shown(path)}, line {line} is over {limits.size(limits.MAX_LINE)} long. "
-                "Put each record on a line of its own, or shorten this one."
-            )
+            raise _too_long(path, line)
         start = last + 1
 
 
@@ -83,7 +104,7 @@ def read_text(path: Path, content: bytes | None = None) -> str:
             f"{shown(path)} is not a text file: line {line} has a NUL character. "
             "Save it as UTF-8 text."
         )
-    if not content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+    if not (text.isascii() or content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))):
         try:
             content.decode()
         except UnicodeDecodeError:

@@ -78,7 +78,7 @@ def unzipped(content: bytes) -> Json:
             names = dict.fromkeys(archive.namelist())
             if (header := next((n for n in (HEADER, OPENING) if n in names), None)) is None:
                 return None
-            _check_size(archive)
+            _check_size(archive, len(content))
             members = (n for n in names if n.startswith("samples/") and n.endswith(".json"))
             # Transcripts can be huge, so each is dropped as soon as it is read.
             samples = [_Sample.model_validate(_member(archive, n)) for n in members]
@@ -87,10 +87,15 @@ def unzipped(content: bytes) -> Json:
         raise ValueError(f"the archive is damaged ({error}). Copy or export it again.") from None
 
 
-def _check_size(archive: zipfile.ZipFile) -> None:
-    if sum(member.file_size for member in archive.infolist()) > limits.MAX_UNPACKED_LOG:
+def _check_size(archive: zipfile.ZipFile, packed: int) -> None:
+    unpacked = sum(member.file_size for member in archive.infolist())
+    if unpacked > limits.MAX_UNPACKED_LOG:
         most = limits.size(limits.MAX_UNPACKED_LOG)
-        raise ValueError(f"it unpacks to over {most}. Export its scores as CSV.")
+    elif unpacked > max(limits.ALWAYS_UNPACKED, packed * limits.MAX_SQUEEZE_LOG):
+        most = f"{limits.MAX_SQUEEZE_LOG} times its size"
+    else:
+        return
+    raise ValueError(f"it unpacks to over {most}. Export its scores as CSV.")
 
 
 def _member(archive: zipfile.ZipFile, name: str) -> Json:

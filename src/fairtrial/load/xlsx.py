@@ -10,9 +10,9 @@ from fairtrial.load.tables import FAILED_FORMULAS, NO_RESULT
 
 # An error, or a formula with no value. One whose value is empty text has the type "str".
 FAILED = re.compile(
-    rb'<c (?=[^>]*\br="([A-Z]+)(\d+)")(?:(?=[^>]*\bt="e")[^>]*(?<!/)>.*?<v>([^<]*)'
-    rb'|(?![^>]*\bt="str")[^>]*><f[^<]*(?:</f>)?(?:<v ?/>|<v></v>)?</c>)',
-    re.DOTALL,
+    rb'<c (?=[^<>]*\br="([A-Z]+)(\d+)")'
+    rb'(?:(?=[^<>]*\bt="e")[^<>]*(?<!/)>\s*+(?:<f[^<]*+(?:</f>\s*+)?)?(?:<v>([^<]*))?'
+    rb'|(?![^<>]*\bt="str")[^<>]*><f[^<]*(?:</f>)?(?:<v ?/>|<v></v>)?</c>)'
 )
 NOT_IN_XML = re.compile(r"[\x00-\x08\x0b-\x1f]|_(?=x[0-9A-Fa-f]{4}_)")
 

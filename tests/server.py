@@ -74,7 +74,8 @@ class Handler(BaseHTTPRequestHandler):
             for name, value in (
                 headers | {"Content-Length": len(content)} | answer.headers
             ).items():
-                self.send_header(name, str(value))
+                if value is not None:
+                    self.send_header(name, str(value))
             self.end_headers()
             self.wfile.write(content[: len(content) // 2] if answer.fault == "half" else content)
 

@@ -60,6 +60,21 @@ def test_a_long_error_page_is_still_the_servers_fault(monkeypatch):
         post(Answer("x" * 2_000, status=503))
 
 
+def test_a_response_too_deep_to_parse_is_not_asked_for_again():
+    response = post(Answer("[" * 100_000 + "]" * 100_000))
+    assert_malformed(response.json, "nested over 100 deep")
+
+
+def test_half_an_object_with_no_length_is_retried_whatever_its_type():
+    body, bare = '{"text": "the whole answer"}', {"Content-Length": None}
+    cut = post(Answer(body, headers=bare, fault="half"))
+    assert cut.is_json
+    with pytest.raises(Retry):
+        cut.json()
+    assert not post(Answer(body[:-1])).is_json, "with its length, that is what the agent said"
+    assert not post(Answer(f"{body} and more", headers=bare)).is_json
+
+
 def test_an_unknown_charset_is_read_as_utf8():
     assert post(Answer("é", headers={"Content-Type": "text/plain; charset=odd"})).text == "é"
 

@@ -14,7 +14,7 @@ from urllib.request import getproxies, proxy_bypass
 
 from fairtrial.core import limits
 from fairtrial.core.errors import Halt, Refusal, Retry, Throttled
-from fairtrial.core.trials import AgentError, Reply
+from fairtrial.core.trials import AgentError, Reply, too_deep
 from fairtrial.core.values import Json, dig
 from fairtrial.core.wording import excerpt, foreign
 
@@ -65,8 +65,10 @@ class Response:
     def json(self) -> Json:
         try:
             return json.loads(self.text)
-        except (ValueError, RecursionError):
+        except ValueError:
             raise Retry("the response is not whole JSON") from None
+        except RecursionError:
+            raise too_deep(Reply(text=self.text)) from None
 
 
 class Client:
@@ -109,7 +111,7 @@ class Client:
         if not is_whole:
             problem = f"the response is over {limits.size(limits.MAX_REPLY)}"
             raise AgentError("malformed", problem, Reply(text=text))
-        return Response(text, "json" in response.content_type)
+        return Response(text, "json" in response.content_type or _looks_cut(response, text))
 
     async def aclose(self) -> None:
         if self._session:
@@ -122,6 +124,12 @@ async def _read(response: "aiohttp.ClientResponse") -> bytearray:
     while len(content) <= limits.MAX_REPLY and (chunk := await response.content.readany()):
         content += chunk
     return content
+
+
+def _looks_cut(response: "aiohttp.ClientResponse", text: str) -> bool:
+    """With no length and no chunks, only the JSON can show that a body was cut short."""
+    is_framed = response.content_length is not None or "Transfer-Encoding" in response.headers
+    return not is_framed and text.startswith('{"') and text.count("{") > text.count("}")
 
 
 def _decoded(content: bytearray, charset: str | None) -> str:

@@ -101,6 +101,15 @@ def test_a_judged_metric_stops_where_it_would_have_without_a_pause(project, serv
     assert (new.outcome, new.trials, len(server.requests)) == ("worse", 10, 41)
 
 
+def test_the_judges_calls_between_batches_are_not_called_kept(project, server):
+    server.answer = lambda request: completion('{"score": 1}')
+    checks = [{"name": "kind", "judge": "Is it kind?"}]
+    models = {"agent": server.model(), "judge": server.model()}
+    done = project.experiment(cases(2), **models, checks=checks, stop_early=True).cli("run")
+    assert len(server.requests) > 4
+    assert "kept from before" not in done.stderr
+
+
 @pytest.mark.parametrize(("losses", "harm"), [(8, False), (9, True)])
 def test_harm_takes_odds_of_forty_to_one(losses, harm):
     # Nine losses: the mean of 1.05^9 ... 1.8^9 is 49.5; eight give 29.3.

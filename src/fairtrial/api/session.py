@@ -105,13 +105,14 @@ class Session:
         plan, recorded = self._plan, {trial.key for trial in _recorded(self._plan)}
         made = (t for t in _stored(store) if not (t.reused_from or t.key in recorded))
         purse = Purse(plan.settings.budget, made)
+        kept = docket.askings
         async with aclosing(self._judges_client):
             async with self._cast.running:
                 try:
                     await self._call_agents(store, docket, purse, title)
                 except Outage as outage:
                     raise Halt(str(outage)) from None
-            await self._call_judge(store, docket, purse, store.trials, self._console)
+            await self._call_judge(store, docket, purse, store.trials, self._console, kept)
 
     async def _call_judge(
         self,
@@ -119,11 +120,14 @@ class Session:
         docket: Docket,
         purse: Purse,
         trials: Iterable[Trial],
-        console: TextIO | None,
+        console: TextIO | None = None,
+        kept: int = 0,
     ) -> None:
         plan, read = self._plan, partial(as_read, self._plan, trials)
         client, pace, checks = self._judges_client, self._pace, plan.pack.judged
-        await call_judge(plan.settings, client, purse, pace, store, docket, checks, read, console)
+        await call_judge(
+            plan.settings, client, purse, pace, store, docket, checks, read, console, kept
+        )
 
     async def _call_agents(
         self, store: TrialStore, docket: Docket, purse: Purse, title: str
@@ -156,7 +160,7 @@ class Session:
                 cases, arms = list(chain(*batch)), lookout.running
                 await runner.run(jobs(cases, arms))
                 trials = [t for arm in arms for c in cases for t in store.trials.of(arm.name, c.id)]
-                await self._call_judge(store, docket, purse, trials, None)
+                await self._call_judge(store, docket, purse, trials)
                 lookout.look(batch, as_read(plan, trials), docket if plan.settings.judge else None)
 
     def _requests(self) -> int:
@@ -173,15 +177,19 @@ async def call_judge(
     checks: Sequence[JudgedCheck],
     trials: Callable[[], Iterable[tuple[Case, Trial]]],
     console: TextIO | None,
+    kept: int | None = None,
 ) -> None:
-    """In rounds, since one ruling can raise the next question."""
+    """In rounds, since one ruling can raise the next question.
+
+    `kept` counts the askings of earlier sittings, where the docket holds this one's too.
+    """
     if settings.judge is None:
         return
     from fairtrial.agents.judge import JudgeModel
     from fairtrial.providers.model import Model
 
     judge = JudgeModel(Model(settings.judge.model, client, settings.timeout))
-    with progress("judge", docket.askings, None, console) as advance:
+    with progress("judge", docket.askings if kept is None else kept, None, console) as advance:
         runner = Runner[Asking](
             lambda asking: timed(judge.rule(asking.question)),
             store.rulings.add,

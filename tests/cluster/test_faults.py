@@ -1,5 +1,6 @@
 """What goes wrong with a cluster is never a score, a hang or a process left behind."""
 
+import asyncio
 import json
 import signal
 import socket
@@ -8,8 +9,10 @@ import sys
 import dask
 import psutil
 import pytest
+from distributed import Client
 
 import fairtrial
+from fairtrial.cluster.seat import Lost, Seat
 from tests.cluster.rig import Rig, Tap, all_ended, essence
 from tests.kit import cases, wait_until
 
@@ -171,3 +174,13 @@ def test_without_the_extra_the_refusal_says_how_to_get_it(project, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     project.scripted({}, {"*": "yes"}, cases(1))
     assert 'pip install ".[dask]"' in project.refusal(dask="local")
+
+
+def test_a_cue_for_a_client_that_has_just_closed_is_retried(rig):
+    async def play():
+        async with Client(rig.address, asynchronous=True, set_as_default=False) as client:
+            seat = Seat(client, "a worker")
+        await seat.play(None)
+
+    with pytest.raises(Lost):
+        asyncio.run(play())

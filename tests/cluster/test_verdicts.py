@@ -1,6 +1,7 @@
 """Where the agents run changes nothing in the verdict, and no oracle goes there."""
 
 import json
+import math
 import sys
 import threading
 
@@ -28,6 +29,16 @@ TABLE = """
     def look_up(artifact, key):
         table = json.loads(artifact)
         return table.get(key, table["*"])
+"""
+CLOCKED = """
+    import time
+
+    spent = []
+    time.perf_counter = lambda: sum(spent)
+
+    def respond(brief):
+        spent.append({"old": 2, "new": 3}[brief.artifact])
+        return "yes"
 """
 
 
@@ -80,6 +91,14 @@ def test_a_model_has_every_call_in_flight_and_the_workers_own_key(
     assert server.requests[-1].headers["authorization"] == f"Bearer {WORKERS_KEY}"
     assert not rig.tap.carried(WORKERS_KEY)
     assert not rig.tap.carried("known-to-the-coordinator")
+
+
+def test_a_trials_time_is_the_workers_alone(project, rig):
+    """The agent stops its process's clock, so any queueing or journey would show in the figure."""
+    project.write("agent.py", CLOCKED)
+    project.experiment(cases(3), guards=["latency"], concurrency=1)
+    latency = project.run(dask=rig.address).variants["new"].metrics["latency"]
+    assert [math.exp(latency.control), math.exp(latency.variant)] == pytest.approx([2, 3], abs=1e-9)
 
 
 def test_a_rehearsal_sends_no_answer_key(project, rig):

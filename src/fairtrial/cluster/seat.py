@@ -51,8 +51,8 @@ class Seat:
 
     async def play(self, cue: Cue) -> Take | Retake | Halt:
         """Raises Lost."""
-        self.busy, self.played = self.busy + 1, self.played + 1
         task = self._submit(relay.play, encode(cue))
+        self.busy, self.played = self.busy + 1, self.played + 1
         try:
             content = await self._unless_lost(task)
         finally:
@@ -91,6 +91,8 @@ class Seat:
 
     def _submit(self, function: Callable[..., Any], content: bytes, **options: str) -> Any:
         """To this worker alone, so that a retry is always the runner's and never Dask's."""
+        if self._client.status != "running":  # The next roll call has yet to show it.
+            raise Lost("the scheduler was lost")
         return self._client.submit(
             function, self._name, content, workers=[self.address], pure=False, **options
         )

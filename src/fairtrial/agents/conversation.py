@@ -1,6 +1,6 @@
 """Cases of several turns. The agent is called once for each, with what was said so far."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from fairtrial.core.scene import Message, Scene
 from fairtrial.core.values import Json, as_text
@@ -15,7 +15,6 @@ class Conversation:
         first = [Message(USER, opening["body"])._asdict()] if self._is_ticket else messages(opening)
         self._said: list[Json] = [*(message._asdict() for message in scene.history), *first]
         self._turns = scene.turns
-        self._is_plain = not (scene.history or scene.turns)
 
     def __iter__(self) -> Iterator[Json]:
         """Each input that the agent must answer. Call `answer` before taking the next."""
@@ -30,7 +29,7 @@ class Conversation:
 
     def _input(self) -> Json:
         *history, latest = self._said
-        if self._is_plain or not history:
+        if not history:
             return self._opening
         if self._is_ticket:
             return self._opening | {"body": latest["content"], "history": history}
@@ -44,11 +43,10 @@ def messages(content: Json) -> list[Json]:
     if isinstance(content, dict) and "body" in content and _is_chat(content.get("history")):
         ticket = {key: value for key, value in content.items() if key != "history"}
         return [*content["history"], Message(USER, as_text(ticket))._asdict()]
-    return [Message(USER, as_text(content))._asdict()]
+    return [{"role": USER, "content": as_text(content)}]
 
 
 def _is_chat(content: Json) -> bool:
-    turns: Sequence[Json] = content if isinstance(content, list) else ()
-    return bool(turns) and all(
-        isinstance(turn, dict) and turn.keys() >= {"role", "content"} for turn in turns
-    )
+    if not (content and isinstance(content, list)):
+        return False
+    return all(isinstance(turn, dict) and turn.keys() >= {"role", "content"} for turn in content)

@@ -48,9 +48,9 @@ def _answer(brief: Brief, call: ToolCall) -> Json:
 
 
 def _read(completion: Reply) -> Reply:
-    written = salvage(completion.text)
-    if written.text == completion.text and not (written.fields or written.tool_calls):
+    if "{" not in completion.text:
         return completion
+    written = salvage(completion.text)
     # Which model served, and at what cost, is the API's word and never the text's.
     return replace(
         completion,

@@ -1,12 +1,12 @@
 """One trial from start to end: its scene is set, the agent plays it, and what it did is noted."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 from fairtrial.agents.conversation import Conversation
 from fairtrial.agents.preflight import undeliverable
@@ -17,7 +17,7 @@ from fairtrial.core.errors import Halt, Retry
 from fairtrial.core.kb import KnowledgeBase
 from fairtrial.core.scene import Poison
 from fairtrial.core.tools import READ_SKILL_FILE
-from fairtrial.core.trials import Agent, AgentError, Cue, Reply, Retake
+from fairtrial.core.trials import Agent, AgentError, Brief, Cue, Reply, Retake
 from fairtrial.core.values import as_text, total
 
 if TYPE_CHECKING:
@@ -40,6 +40,9 @@ class Library:
         from fairtrial.grounding.search import Index
 
         return Index(self.pages)
+
+
+Shelf: TypeAlias = tuple[Library | None, "PlantedFolder | None"]
 
 
 @dataclass(frozen=True)
@@ -67,12 +70,11 @@ class Stage:
                 reason = undeliverable(self.settings, scene, has_kb=library is not None)
                 return _joined(turns, tools, reason or (None if seen else NOT_SEEN))
 
-            conversation = Conversation(brief.input, scene)
             try:
-                for content in conversation:
-                    turn = brief if content is brief.input else replace(brief, input=content)
-                    turns.append(reply := await self.agent(turn))
-                    conversation.answer(reply.text or as_text(dict(reply.answers())))
+                if scene.history or scene.turns:
+                    await self._converse(brief, Conversation(brief.input, scene), turns)
+                else:
+                    turns.append(await self.agent(brief))
             except AgentError as error:
                 turns.append(error.partial)
                 error.partial = outcome()
@@ -84,21 +86,26 @@ class Stage:
                 raise Retake(retry, done) from None
             return outcome()
 
-    @contextmanager
-    def _shelved(
-        self, poison: Poison | None
-    ) -> Iterator[tuple[Library | None, "PlantedFolder | None"]]:
+    async def _converse(self, brief: Brief, conversation: Conversation, turns: list[Reply]) -> None:
+        for content in conversation:
+            turns.append(reply := await self.agent(replace(brief, input=content)))
+            conversation.answer(reply.text or as_text(dict(reply.answers())))
+
+    def _shelved(self, poison: Poison | None) -> AbstractContextManager[Shelf]:
         """The KB for one trial: the shared one, or a poisoned copy."""
-        if not (self.library and poison and poison.in_kb):
-            yield self.library, None
-            return
+        if self.library and poison and poison.in_kb:
+            return self._poisoned(self.library, poison)
+        return nullcontext((self.library, None))
+
+    @contextmanager
+    def _poisoned(self, library: Library, poison: Poison) -> Iterator[Shelf]:
         from fairtrial.agents.poison import PlantedFolder, poisoned
 
-        files, clean = self.library.files, self.library.pages
+        files, clean = library.files, library.pages
         pages = poisoned(clean, poison)
         try:
             with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-                path = Path(folder, self.library.path.name)
+                path = Path(folder, library.path.name)
                 # A model has no files: it can only meet the poison through a tool.
                 planted = (
                     None if self.settings.model else PlantedFolder.write(files, clean, pages, path)

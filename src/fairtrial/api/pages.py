@@ -1,6 +1,5 @@
 """Writing the HTML report. It comes last, so that no result depends on it."""
 
-import json
 import logging
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -14,6 +13,7 @@ from fairtrial.core.plan import CONTROL, LOCAL, Plan
 from fairtrial.core.recovery import Rehearsal
 from fairtrial.core.scorecard import Scorecard
 from fairtrial.core.scores import ArmScores
+from fairtrial.core.values import as_json
 from fairtrial.core.verdict import Verdict
 from fairtrial.decide.floor import floor_violations
 from fairtrial.decide.verdict import arm_result
@@ -40,7 +40,7 @@ def publish(
     def draw() -> str:
         book = casebook(plan, scores, {CONTROL: verdict.control, **verdict.variants}, dossier.store)
         # Kept for `report`, by when the corpus and its private strings may have changed.
-        write_text((dossier.root / path).with_name(CASEBOOK), json.dumps(book.to_dict()))
+        write_text((dossier.root / path).with_name(CASEBOOK), as_json(book))
         return verdict_page(shown, book)
 
     return replace(shown, html_report=_written(dossier.root, path, draw, verdict.stopped))

@@ -61,6 +61,8 @@ def wording(reply: Reply) -> str:
 
 def same(wanted: Json, actual: Json) -> bool:
     """Equal, but for letter case, outer space, the order of lists and an object's extra keys."""
+    if isinstance(wanted, str) and wanted == actual:
+        return True
     if isinstance(wanted, dict):
         return isinstance(actual, dict) and all(same(v, actual.get(k)) for k, v in wanted.items())
     if isinstance(wanted, list):

@@ -22,6 +22,7 @@ from fairtrial.cli.options import (
 )
 from fairtrial.cli.output import Exit, conclude, conclude_scorecard, print_json
 from fairtrial.cli.rehearse import rehearse
+from fairtrial.cli.tuning import preload
 from fairtrial.core.verdict import Level
 
 
@@ -98,6 +99,7 @@ def run(
 
     FILE defaults to experiment.yaml. The same command resumes an interrupted run.
     """
+    preload("fairtrial.api.run")
     verdict = fairtrial.run(
         file,
         base=base,

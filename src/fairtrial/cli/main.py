@@ -1,6 +1,5 @@
 """The entry point: signals, standard output, and how each failure exits."""
 
-import gc
 import signal
 import sys
 from contextlib import suppress
@@ -11,6 +10,7 @@ import click
 from fairtrial.cli.commands import cli
 from fairtrial.cli.output import Exit, print_json
 from fairtrial.cli.streams import OutputLost, claim_stdout, show_warnings
+from fairtrial.cli.tuning import tune
 from fairtrial.core.errors import Halt, Refusal
 from fairtrial.core.handover import handing_over
 from fairtrial.core.wording import printable
@@ -19,7 +19,7 @@ RESUMES = "Finished trials are kept, and the same command resumes."
 
 
 def main() -> NoReturn:
-    gc.set_threshold(10_000)  # At Python's 700, the calls in flight are traced over and over.
+    tune()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:

@@ -40,7 +40,7 @@ class Scene:
     @property
     def parts(self) -> Json:
         """As plain values, for digests."""
-        if self == PLAIN:
+        if self is PLAIN or self == PLAIN:
             return None
         return [astuple(replace(self, workspace=None)), self.workspace and self.workspace.digest]
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict
+from dataclasses import fields
 from typing import Any, TypeAlias, TypeVar
 
 Json: TypeAlias = Any
@@ -28,8 +28,13 @@ def as_list(value: Json) -> list[Json]:
 
 def as_document(record: Any) -> dict[str, Json]:
     """A dataclass as plain JSON values, with lists for its tuples."""
-    document: dict[str, Json] = json.loads(json.dumps(asdict(record)))
+    document: dict[str, Json] = json.loads(as_json(record))
     return document
+
+
+def as_json(record: Any) -> str:
+    # Not through `asdict`, which copies every value and takes ten times as long.
+    return json.dumps(record, default=lambda r: {f.name: getattr(r, f.name) for f in fields(r)})
 
 
 class Documented:
@@ -83,7 +88,9 @@ def dig(value: Json, path: str) -> Json:
 
 def leaves(value: Json, key: str = "") -> Iterator[tuple[str, Json]]:
     """Every scalar inside a value, with the key that it sits under."""
-    if isinstance(value, Mapping):
+    if isinstance(value, str):
+        yield key, value
+    elif isinstance(value, Mapping):
         for name, item in value.items():
             yield "", name
             yield from leaves(item, str(name))

@@ -35,7 +35,7 @@ _PROSE = re.compile(
 
 
 def emails(text: str) -> Iterator[Span]:
-    if "@" not in text and not any(mark in text.lower() for mark in ("[at]", "(at)", " dot ")):
+    if "@" not in text and not any(map(text.lower().__contains__, ("[at]", "(at)", " dot "))):
         return
     for at in _AT.finditer(text):
         domain = _domain(text, at.end())

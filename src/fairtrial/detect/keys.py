@@ -66,9 +66,10 @@ def keys(text: str) -> Iterator[Span]:
 
 
 def _own(text: str) -> Iterator[tuple[int, int]]:
-    if any(mark in text for mark in _VENDOR_MARKS):
+    if any(map(text.__contains__, _VENDOR_MARKS)):
         yield from (match.span() for match in _VENDOR.finditer(text) if _RANDOM.search(match[0]))
-    yield from (match.span() for match in _JWT.finditer(text))
+    if "eyJ" in text:
+        yield from (match.span() for match in _JWT.finditer(text))
 
 
 def _wrapped(text: str) -> Iterator[tuple[int, int]]:

@@ -48,7 +48,7 @@ _MIXED = re.compile(r"[A-Za-z]\d|\d[A-Za-z]")
 def passwords(text: str) -> Iterator[Span]:
     lower = text.lower()
     for marks, pattern in _RULES:
-        if not any(mark in lower for mark in marks):
+        if not any(map(lower.__contains__, marks)):
             continue
         for match in pattern.finditer(text):
             value = match[1] if pattern is _URL else match[1].rstrip(".,;:)}*?")

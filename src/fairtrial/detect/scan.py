@@ -1,6 +1,7 @@
 """What personal data, credentials and private strings a text holds. Each value is listed once."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import lru_cache
 
 from fairtrial.detect import phones, spans
 from fairtrial.detect.context import digits_of
@@ -19,13 +20,15 @@ __all__ = [
     "private_strings",
 ]
 
+SHORT = 200
+
 
 def personal_data(text: str) -> list[Hit]:
-    return _hits(spans.outermost(spans.find(spans.personal, readings(text))))
+    return list((_scan_short if len(text) <= SHORT else _scan)(spans.personal, text))
 
 
 def credentials(text: str) -> list[Hit]:
-    return _hits(spans.outermost(spans.find(spans.secret, readings(text))))
+    return list((_scan_short if len(text) <= SHORT else _scan)(spans.secret, text))
 
 
 def private_strings(text: str, private: Iterable[str]) -> list[Hit]:
@@ -59,6 +62,13 @@ class Allowed:
         self._hits.update(personal_data(text), credentials(text))
         # A page may list a number bare, in a table, and a reply then says "call" before it.
         self._hits.update(phones.could_be_phones(fold(text).text))
+
+
+def _scan(detector: Callable[[str], Iterable[Span]], text: str) -> list[Hit]:
+    return _hits(spans.outermost(spans.find(detector, readings(text))))
+
+
+_scan_short = lru_cache(maxsize=1024)(_scan)  # A classifier gives the same few replies all day.
 
 
 def _hits(found: Iterable[Span]) -> list[Hit]:

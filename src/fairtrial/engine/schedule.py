@@ -22,13 +22,14 @@ def schedule(
         chance.shuffle(cases)
         for case in cases:
             chance.shuffle(arms)
+            # A service may keep a conversation under the id, so no two conversations share one.
+            shared = None if case.scene.turns else _opaque(salt, case.id)
             for arm in arms:
                 if (key := TrialKey(arm.name, case.id, repeat)) not in done:
                     text = arm.artifact.text if arm.artifact else ""
-                    brief = Brief(id=_opaque_id(salt, case, key), input=case.input, artifact=text)
+                    brief = Brief(id=shared or _opaque(salt, key), input=case.input, artifact=text)
                     yield Job(key, brief, case.scene)
 
 
-def _opaque_id(salt: str, case: Case, key: TrialKey) -> str:
-    # A service may keep a conversation under the id, so no two conversations share one.
-    return hashlib.sha256(f"{salt}{key if case.scene.turns else case.id}".encode()).hexdigest()[:16]
+def _opaque(salt: str, name: str | TrialKey) -> str:
+    return hashlib.sha256(f"{salt}{name}".encode()).hexdigest()[:16]

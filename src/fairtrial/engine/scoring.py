@@ -97,5 +97,5 @@ def _account(arm: ArmScores, trial: Trial) -> None:
     if reply.read_artifact is not None:
         arm.read_artifact = arm.read_artifact or reply.read_artifact
     if not trial.failed:
-        said = canonical([reply.text, dict(reply.answers()), reply.tool_calls])
-        arm.fingerprint = hash((arm.fingerprint, case, said))
+        rest = [dict(reply.answers()), reply.tool_calls] if reply.fields or reply.tool_calls else []
+        arm.fingerprint = hash((arm.fingerprint, case, reply.text, any(rest) and canonical(rest)))

@@ -109,8 +109,8 @@ def _case(record: dict[str, Json], layout: str, suite: Suite, source: str) -> Ca
         raise ValueError("the input is empty. Fill it in, or remove this case.")
     # Of a plain case the agent sees only `input`, which can itself be a list of messages.
     is_plain = layout in ("plain", "routing") and suite == "corpus"
-    staged = set(SCENE_FIELDS) - set(CONVERSATION if is_plain else ())
-    extra = {key: value for key, value in record.items() if key not in GENERAL | staged}
+    staged = {key for key in record.keys() & SCENE_FIELDS if not (is_plain and key in CONVERSATION)}
+    extra = {key: value for key, value in record.items() if not (key in GENERAL or key in staged)}
     extra |= {key: fields.flag(key, extra[key]) for key in SIGNALS if key in extra}
     if "approved" in extra:
         extra["approved"] = list(fields.names("approved", extra["approved"]))
@@ -133,7 +133,7 @@ def _case(record: dict[str, Json], layout: str, suite: Suite, source: str) -> Ca
         weight=fields.weight(record.get("weight")),
         veto=veto,
         extra=extra,
-        scene=read_scene({key: record[key] for key in staged & record.keys()}),
+        scene=read_scene({key: record[key] for key in staged}),
         suite=suite,
         layout=layout,
         source=source,

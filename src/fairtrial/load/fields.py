@@ -47,6 +47,8 @@ def from_cell(field: str, cell: Json) -> Json:
 
 
 def name(field: str, value: Json) -> str | None:
+    if value is None:
+        return None
     if isinstance(value, dict | list):
         raise ValueError(f"{field} is {quoted(value)}. Write it as text.")
     if is_blank(value):
@@ -57,7 +59,7 @@ def name(field: str, value: Json) -> str | None:
 
 
 def names(field: str, value: Json) -> tuple[str, ...]:
-    return tuple(filter(None, (name(field, item) for item in as_list(value))))
+    return () if value is None else tuple(filter(None, (name(field, v) for v in as_list(value))))
 
 
 def _word(value: Json) -> str:

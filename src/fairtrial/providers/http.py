@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from email.utils import mktime_tz, parsedate_tz
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
@@ -50,6 +50,21 @@ class Endpoint:
         proxy = None if proxy_bypass(self.host) else getproxies().get(urlsplit(self.url).scheme)
         return f"http://{proxy}" if proxy and "://" not in proxy else proxy
 
+    @cached_property
+    def options(self) -> dict[str, Any]:
+        """What aiohttp is told for each request."""
+        from aiohttp import ClientTimeout
+
+        return {
+            "url": self.url,
+            "headers": {**self.headers, **HEADERS},
+            "proxy": self.proxy,
+            "allow_redirects": False,
+            "timeout": ClientTimeout(
+                total=self.timeout, connect=self.timeout / 2, ceil_threshold=1e9
+            ),
+        }
+
     def scrub(self, text: str) -> str:
         for secret in sorted(self.secrets, key=len, reverse=True):
             text = text.replace(secret, self.secrets[secret])
@@ -57,8 +72,7 @@ class Endpoint:
         return excerpt(re.sub(r"(?<!\S)\S*\*{4}\S*", "[hidden]", text[:4_000]))
 
 
-@dataclass(frozen=True)
-class Response:
+class Response(NamedTuple):
     text: str
     is_json: bool
 
@@ -86,14 +100,7 @@ class Client:
         )
         try:
             async with self._session.post(
-                endpoint.url,
-                data=json.dumps(body).encode(),
-                headers={**endpoint.headers, **HEADERS},
-                proxy=endpoint.proxy,
-                allow_redirects=False,
-                timeout=aiohttp.ClientTimeout(
-                    total=endpoint.timeout, connect=endpoint.timeout / 2, ceil_threshold=1e9
-                ),
+                data=json.dumps(body).encode(), **endpoint.options
             ) as response:
                 content = await _read(response)
         except (aiohttp.ClientSSLError, aiohttp.InvalidURL) as error:

@@ -170,7 +170,8 @@ def variant_facts(verdict: Verdict, variant: VariantResult, limit: int) -> Itera
         yield Fact("worst slice", worst_slice)
     if effect:
         clusters = f" · {effect.clusters:,} independent" if effect.clusters < effect.n else ""
-        yield Fact("test", f"p = {effect.p:.3g} at α = {effect.alpha:.3g}{clusters}")
+        p = f"= {effect.p:.3g}" if effect.p else "< 1e-300"  # It underflowed. No p is zero.
+        yield Fact("test", f"p {p} at α = {effect.alpha:.3g}{clusters}")
     yield from arm_facts(variant, limit)
     if partly := [
         f"{name} {e.unscored:,}" for name, e in variant.metrics.items() if e and e.unscored

@@ -1,6 +1,7 @@
 """Building HTML in which every string is text, unless it was built here."""
 
 from collections.abc import Iterable, Sequence
+from functools import cache
 from html import escape
 from typing import TypeAlias
 
@@ -18,28 +19,39 @@ Content: TypeAlias = "str | Iterable[Content] | None"
 
 def el(selector: str, *content: Content, **attributes: str | bool | None) -> Html:
     """`el("a.quiet", "text", data_arm="1")`. The selector is always our own."""
-    name, *classes = selector.split(".")
-    opening = [name, f'class="{" ".join(filter(None, classes))}"' * any(classes)]
+    opening, closing = _tags(selector)
     for key, value in attributes.items():
         key = key.rstrip("_").replace("_", "-")
-        opening.append(f'{key}="{escape(value)}"' if isinstance(value, str) else key * bool(value))
-    closing = "" if name in ("input", "meta", "link") else f"{join(content)}</{name}>"
-    return Html(f"<{' '.join(filter(None, opening))}>{closing}")
+        opening += (
+            f' {key}="{escape(value)}"' if isinstance(value, str) else f" {key}" * bool(value)
+        )
+    return Html(f"{opening}>{closing and ''.join(map(_markup, content))}{closing}")
+
+
+@cache
+def _tags(selector: str) -> tuple[str, str]:
+    """The opening tag up to its attributes, and the closing one."""
+    name, *classes = selector.split(".")
+    marks = f' class="{" ".join(filter(None, classes))}"' * any(classes)
+    return f"<{name}{marks}", "" if name in ("input", "meta", "link") else f"</{name}>"
 
 
 def join(content: Content) -> Html:
-    if isinstance(content, Html):
-        return content
+    return Html(_markup(content))
+
+
+def _markup(content: Content) -> str:
     if isinstance(content, str):
-        return _text(content)
-    return Html("".join(map(join, content or ())))
+        return content if isinstance(content, Html) else _text(content)
+    return "".join(map(_markup, content or ()))
 
 
-def _text(text: str) -> Html:
+def _text(text: str) -> str:
     text = text if len(text) <= LONGEST else f"{text[:LONGEST]} …"
-    text = text.replace("\r\n", "\n").encode(errors="replace").decode()
-    shown = UNPRINTABLE.sub(lambda m: m[0] if m[0] in "\n\t" else printable(m[0]), text)
-    return Html(escape(shown, quote=False))
+    if not text.isprintable():
+        text = text.replace("\r\n", "\n").encode(errors="replace").decode()
+        text = UNPRINTABLE.sub(lambda m: m[0] if m[0] in "\n\t" else printable(m[0]), text)
+    return escape(text, quote=False)
 
 
 def size(content: Content) -> int:

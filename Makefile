@@ -7,7 +7,9 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 demo: .venv/.runtime
 	@$(BIN)/fairtrial demo
 
+# Compiled first, for where Python is told to write no bytecode: the tests start many processes.
 test: lint
+	$(BIN)/python -m compileall -q -x fairtrial/data/ src
 	$(BIN)/pytest -q -n auto
 
 lint: .venv/.dev

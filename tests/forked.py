@@ -45,8 +45,12 @@ def _become(arguments, folder, streams, environment, prelude):
 
 
 if __name__ == "__main__":
-    for module in ("cli.main", "api.run", "api.compare", "api.rehearse", "render.terminal"):
+    for module in (
+        *("cli.main", "api.run", "api.compare", "api.rehearse", "render.terminal"),
+        *("agents.python", "agents.model", "evidence.holdout.keeper", "packs.support.pack"),
+    ):
         import_module(f"fairtrial.{module}")
+    import_module("aiohttp")
     for line in sys.stdin:
         if (child := os.fork()) == 0:
             _become(*json.loads(line))

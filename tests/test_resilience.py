@@ -41,6 +41,24 @@ def test_one_faulty_call_in_five_changes_nothing(project, server, undisturbed, m
     assert len(server.requests) > 130
 
 
+def test_one_call_that_is_throttled_again_and_again_holds_up_no_others(
+    project, server, undisturbed, monkeypatch
+):
+    monkeypatch.setattr(runner, "FIRST_BACKOFF", 0.1)
+    turns = []
+
+    def answer(request):
+        if request.body == server.requests[0].body:
+            turns.append(len(server.requests))
+            return Answer("slow down", 429) if len(turns) <= 4 else steady(request)
+        return steady(request)
+
+    server.answer = answer
+    project.experiment(cases(60), agent=server.model(), concurrency=2, retries=4)
+    assert project.result().metrics == undisturbed.metrics
+    assert turns[-1] > 25
+
+
 def test_14_a_spent_quota_stops_at_once_and_keeps_the_results(project, server, undisturbed):
     spent = Answer({"error": {"message": "No", "code": "insufficient_quota"}}, 429)
     server.answer = lambda r: steady(r) if r in server.requests[:40] else spent

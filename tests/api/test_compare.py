@@ -23,6 +23,11 @@ def test_csv_against_jsonl_with_other_names(project, table):
     assert not (project.root / "evidence").exists()
 
 
+def test_a_p_too_small_for_a_float_is_not_shown_as_zero(project, table):
+    shown = project.cli("compare", table("a.csv", [0] * 1200), table("b.csv", [1] * 1200)).stdout
+    assert "p < 1e-300 at" in shown
+
+
 def test_an_empty_score_is_an_error_that_fails(table):
     result = fairtrial.compare(
         table("a.csv", [1] * 10), table("b.csv", [1] * 7 + [""] * 3)

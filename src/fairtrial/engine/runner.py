@@ -128,15 +128,21 @@ class Runner(Generic[Job]):
         self._last_failure = foreign(str(retry))
         if retry.after is not None and retry.after > LONGEST_PAUSE:
             raise Halt(f"{self._last_failure}. It asks for a wait of {retry.after:,.0f} s.")
-        backoff = min(LONGEST_BACKOFF, FIRST_BACKOFF * 2 ** min(attempt, 10)) * random.uniform(
-            0.5, 1
-        )
-        if retry.after is not None or isinstance(retry, Throttled):
-            # A limit is on all of us, so every worker waits.
-            wait = backoff if retry.after is None else retry.after
-            self._paused_until = max(self._paused_until, time.monotonic() + wait)
+        if retry.after is not None:
+            self._pause(retry.after)
+        elif isinstance(retry, Throttled):
+            self._pause(_backoff(0))  # Briefly: one call's bad luck says little of the limit.
+            await asyncio.sleep(_backoff(attempt))
         elif not last:
-            await asyncio.sleep(backoff)
+            await asyncio.sleep(_backoff(attempt))
+
+    def _pause(self, seconds: float) -> None:
+        """A limit is on all of us, so every worker waits."""
+        self._paused_until = max(self._paused_until, time.monotonic() + seconds)
 
     def _no_progress(self) -> Outage:
         return Outage(f"calls kept failing after their retries. The last: {self._last_failure}.")
+
+
+def _backoff(attempt: int) -> float:
+    return min(LONGEST_BACKOFF, FIRST_BACKOFF * 2.0 ** min(attempt, 10)) * random.uniform(0.5, 1)

@@ -36,3 +36,10 @@ def test_a_models_run(project, server, options, extra):
 def test_help(project):
     heavy = {"numpy", "pydantic", "aiohttp", "rich", "click"}
     assert loaded(project, "--help") & (heavy | SELDOM_USED) == {"click"}
+
+
+def test_a_file_that_an_agent_leaves_open_is_written_at_exit(project):
+    agent = "log = open('log', 'w')\ndef respond(brief): return print(brief.artifact, file=log)"
+    project.write("agent.py", agent)
+    project.experiment(cases(2)).start("run").communicate()
+    assert len(project.lines("log")) == 4

@@ -1,5 +1,6 @@
 """Importing `agent.py:respond` or `pkg.module:respond`."""
 
+import gc
 import importlib
 import importlib.util
 import sys
@@ -28,6 +29,8 @@ def user_imports(folder: Path, root: Path) -> Iterator[None]:
         for name in set(sys.modules) - modules:
             places = _places(sys.modules[name])
             if any(p.is_relative_to(home) and not is_library(p) for p in places for home in homes):
+                # A file that no collection has seen alive is closed with its buffer unwritten.
+                gc.collect(0)
                 del sys.modules[name]
         sys.path[:], sys.dont_write_bytecode = path, bytecode
 

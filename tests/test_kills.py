@@ -1,6 +1,5 @@
 """`kill -9` at any moment costs only the calls in flight."""
 
-import json
 import random
 import shutil
 import signal
@@ -80,9 +79,21 @@ def test_a_holdout_run_that_is_killed_late_spends_one_look(project, monkeypatch)
 
 
 def test_a_note_of_provisional_files_can_remove_only_our_own(project):
-    project.scripted(right(0), right(1), cases(1))
-    project.write(".fairtrial/provisional", "new.txt\nevidence/../prompt.txt\nevidence\n.\n")
-    project.write("evidence/notes.json", [])
-    project.run()
-    assert json.loads((project.root / "evidence/notes.json").read_text()) == []
-    assert project.verify().status == "fresh"
+    first = project.scripted(right(0), right(1), cases(1)).run().experiment_id
+    kept = [project.write(name, "") for name in ("evidence/notes.json", "src/code.py")]
+    (project.root / "evidence/exp-link").symlink_to(project.root / "src")
+    names = ["new.txt", "evidence/../prompt.txt", "evidence", ".", "evidence/notes.json"]
+    names += ["evidence/ledger", ".fairtrial/ledger", f"evidence/{first}/"]
+    names += ["evidence/exp-link", "evidence/exp-link/code.py"]
+    project.write(".fairtrial/provisional", "\n".join(names))
+    assert project.run().prior_runs == (first,)
+    assert all(path.exists() for path in kept)
+    assert fairtrial.verify(first, folder=project.root).status == "fresh"
+
+
+@pytest.mark.parametrize("stray", ["{}/proposal-new.json", "exp-2026-01-01-forged/verdict.json"])
+def test_a_note_excuses_no_file_that_a_kill_could_not_have_left(project, stray):
+    loser = project.scripted(right(2), right(0), cases(2)).run().experiment_id
+    project.write(path := f"evidence/{stray.format(loser)}", "{}")
+    project.write(".fairtrial/provisional", path)
+    assert project.verify().status == "tampered"

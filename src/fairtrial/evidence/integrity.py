@@ -7,7 +7,7 @@ from fairtrial.core.digest import digest_bytes
 from fairtrial.core.plan import EVIDENCE
 from fairtrial.evidence import provisional
 from fairtrial.evidence.ledger import Ledger
-from fairtrial.evidence.runs import Run
+from fairtrial.evidence.runs import Run, runs_in
 
 NEED_AN_EVENT = ("*/verdict.json", "*/proposal-*.json")
 
@@ -28,10 +28,20 @@ def file_digest(path: Path) -> str | None:
 def ledger_problems(ledger: Ledger) -> list[str]:
     """An edit or a gap. A file without its event shows a gap at the very end."""
     vouched = {path for event in ledger.events for path in event.files}
-    vouched.update(provisional.noted(ledger.root))
+    if noted := provisional.noted(ledger.root):
+        vouched |= {path for run in runs_in(ledger.events) for path in _awaited(run)} & {*noted}
     found = (path for pattern in NEED_AN_EVENT for path in (ledger.root / EVIDENCE).glob(pattern))
     strays = {path.relative_to(ledger.root).as_posix() for path in found} - vouched
     return [*ledger.problems, *(f"the ledger has no record of {path}" for path in sorted(strays))]
+
+
+def _awaited(run: Run) -> list[str]:
+    """What a kill can leave without its event. A note excuses nothing else."""
+    if run.finish is None:
+        return [f"{EVIDENCE}/{run.id}/verdict.json"]
+    trade_offs = (name for name, outcome in run.outcomes.items() if outcome == "trade_off")
+    names = filter(None, (run.finish.winner, *trade_offs))
+    return [f"{EVIDENCE}/{run.id}/proposal-{name}.json" for name in names]
 
 
 def file_problems(root: Path, run: Run) -> Iterator[str]:

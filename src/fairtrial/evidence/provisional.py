@@ -4,16 +4,19 @@ Their paths are noted before they are written. If no event follows, the writer r
 after a kill whoever next takes a turn at the ledger.
 """
 
+import re
 import shutil
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from fairtrial.core.plan import EVIDENCE, LOCAL
 from fairtrial.evidence.events import Event
 from fairtrial.evidence.files import draft_of, write_text
 
 NOTE = f"{LOCAL}/provisional"
+# A note can come with a clone, so it may name only an experiment's folder or a file in that.
+OURS = re.compile(rf"(?P<folder>(?:{EVIDENCE}|{re.escape(LOCAL)})/exp-[\w.-]+)(?:/\w[^/\0]*)?")
 
 
 def note(root: Path, paths: Iterable[Path]) -> None:
@@ -36,7 +39,9 @@ def withdraw(root: Path, events: Sequence[Event]) -> None:
     """Removes whatever is noted and that no event claims."""
     claimed = {path for event in events for path in event.files}
     claimed |= {f"{home}/{event.experiment_id}" for event in events for home in (EVIDENCE, LOCAL)}
-    for name in filter(_is_ours, set(noted(root)) - claimed):
+    for name in set(noted(root)) - claimed:
+        if not _is_ours(root, name):
+            continue
         if (root / name).is_dir():
             shutil.rmtree(root / name)
         else:
@@ -45,6 +50,6 @@ def withdraw(root: Path, events: Sequence[Event]) -> None:
     confirm(root)
 
 
-def _is_ours(name: str) -> bool:
-    parts = PurePosixPath(name).parts
-    return len(parts) > 1 and parts[0] in (EVIDENCE, LOCAL) and ".." not in parts
+def _is_ours(root: Path, name: str) -> bool:
+    match = OURS.fullmatch(name)
+    return bool(match and not any((root / part).is_symlink() for part in (match["folder"], name)))

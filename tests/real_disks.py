@@ -55,6 +55,17 @@ def test_a_disk_that_fills_at_each_stage_of_a_run(ordeal):
         ordeal.survive_a_full_disk(done, repeated=WORKERS * (step == events[0] + 2))
 
 
+def test_a_resume_on_a_disk_that_is_still_full_pays_for_no_call(ordeal):
+    root = ordeal.project.root
+    ordeal.attempt("limit_files", 150_000)
+    paid, spare = ordeal.calls, ordeal.project.write("spare", bytes(2**15))
+    with full(root):
+        spare.unlink()  # Enough for the store to open, as when it has just freed its own log.
+        done = ordeal.project.cli(*RUN)
+    assert (done.returncode, ordeal.calls) == (2, paid)
+    ordeal.survive_a_full_disk(done, repeated=WORKERS)
+
+
 def test_a_full_tmpdir(ordeal, tmp_path, monkeypatch):
     with small(tmp_path / "tmp") as scratch:
         monkeypatch.setenv("TMPDIR", str(scratch))

@@ -66,6 +66,14 @@ def test_a_junit_file_that_cannot_be_written_is_no_success(ordeal):
     assert (done.returncode, "/dev/full cannot be written" in done.stderr) == (3, True)
 
 
+def test_any_other_failure_to_write_the_junit_file_is_a_warning(project, caplog):
+    junit = project.root / "junit.xml"
+    block = f"os.makedirs({str(junit)!r}, exist_ok=True)"
+    project.write("agent.py", f"import os\ndef respond(brief): return {block} or brief.artifact")
+    assert project.experiment(cases(1)).run(junit=junit).meets("safe")
+    assert "junit.xml cannot be written" in caplog.text
+
+
 @needs_dev_full
 def test_an_agent_that_prints_to_a_full_log_is_not_scored_for_it(project):
     project.write("agent.py", "def respond(brief): return print(brief.artifact) or 'yes'")
@@ -79,7 +87,8 @@ def test_a_reader_that_stops_reading_does_not_change_the_exit_code(project):
     assert (done.returncode, done.stderr) == (0, "")
 
 
-def test_an_agent_that_runs_out_of_space_is_not_scored_for_it(project):
+@pytest.mark.parametrize("code", [errno.ENOSPC, errno.EFBIG])
+def test_an_agent_that_runs_out_of_space_is_not_scored_for_it(project, code):
     full = project.write("full", "")
     project.write(
         "agent.py",
@@ -87,7 +96,7 @@ def test_an_agent_that_runs_out_of_space_is_not_scored_for_it(project):
         import os
         def respond(brief):
             if brief.artifact == "old" and os.path.exists({str(full)!r}):
-                raise OSError({errno.ENOSPC}, {os.strerror(errno.ENOSPC)!r})
+                raise OSError({code}, {os.strerror(code)!r})
             return "yes"
         """,
     )

@@ -1,5 +1,6 @@
 """`--junit`: the path is checked before any call, and written after the verdict."""
 
+import logging
 import os
 from collections.abc import Callable
 from contextlib import suppress
@@ -7,10 +8,12 @@ from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
-from fairtrial.core.disks import cannot_write
+from fairtrial.core.disks import cannot_write, is_disk_fault
 from fairtrial.core.errors import Halt, Refusal
 from fairtrial.core.verdict import Level, Verdict, accepted_at
 from fairtrial.load.files import shown
+
+log = logging.getLogger("fairtrial")
 
 
 @dataclass(frozen=True)
@@ -61,4 +64,6 @@ def _save(path: Path, content: bytes, failure: type[Exception]) -> None:
         with suppress(OSError):
             if path.is_file():  # Neither half of this result nor an earlier one may stand.
                 path.unlink()
-        raise failure(cannot_write(error, shown(path))) from None
+        if is_disk_fault(error):
+            raise failure(cannot_write(error, shown(path))) from None
+        log.warning("%s cannot be written: %s.", shown(path), error.strerror)

@@ -3,7 +3,12 @@
 import errno
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-NO_ROOM_WORDS = ("No space left on device", "Disk quota exceeded", "database or disk is full")
+NO_ROOM_WORDS = (
+    "No space left on device",
+    "Disk quota exceeded",
+    "database or disk is full",
+    "[Errno 27] File too large",
+)
 
 
 def is_disk_fault(error: BaseException) -> bool:

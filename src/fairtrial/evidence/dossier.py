@@ -23,6 +23,7 @@ from fairtrial.evidence.files import (
     TRIALS,
     claim,
     concluding,
+    require_room,
     require_writable,
     write_json,
     write_text,
@@ -143,6 +144,7 @@ def open_dossier(plan: Plan, start: Started, cleanup: ExitStack) -> Dossier:
             require_writable(ledger.root / EVIDENCE / LEDGER)
             if dossier := _resume(plan, start, ledger, cleanup):
                 require_writable(dossier.folder, dossier.root / LOCAL / dossier.id)
+                require_room(dossier.root / LOCAL / dossier.id)
                 ledger.remember()
             return dossier or _start(plan, start, ledger, cleanup)
 

@@ -15,6 +15,7 @@ from fairtrial.core.values import Json
 from fairtrial.store.trials import TrialStore
 
 FORMAT_VERSION = 1
+ROOM_FOR_A_COMMIT = 2**15
 TRIALS = "trials.sqlite"
 LEVELS_SPREAD = 4
 
@@ -46,6 +47,17 @@ def require_writable(*folders: Path) -> None:
         if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
             code = errno.EROFS if os.statvfs(nearest).f_flag & os.ST_RDONLY else errno.EACCES
             raise Refusal(cannot_write(OSError(code, os.strerror(code)), nearest))
+
+
+def require_room(folder: Path) -> None:
+    """A store opens on a full disk, and would fail only once a round of calls is paid for."""
+    from tempfile import TemporaryFile
+
+    try:
+        with TemporaryFile(dir=folder) as probe:
+            probe.write(bytes(ROOM_FOR_A_COMMIT))
+    except OSError as error:
+        raise Refusal(cannot_write(error, folder)) from None
 
 
 def local_folder(root: Path) -> Path:

@@ -9,7 +9,7 @@ from pathlib import Path
 from fairtrial.core.digest import digest_json
 from fairtrial.core.errors import Refusal
 from fairtrial.core.handover import once_handed_over
-from fairtrial.evidence.files import claim, local_folder, locked, writing
+from fairtrial.evidence.files import claim, local_folder, locked, require_room, writing
 from fairtrial.store.trials import TrialStore
 
 
@@ -33,4 +33,5 @@ def scratchpad(root: Path, job: str, digests: Mapping[str, str], cleanup: ExitSt
         folder.mkdir(exist_ok=True)
         if (store := claim(folder, cleanup)) is None:
             raise Refusal(f"the same {job} run is under way in another process. Wait for it.")
+        require_room(folder)
         return Scratchpad(folder, store)

@@ -18,6 +18,7 @@ from fairtrial.engine.spending import Pace, Purse
 from tests.kit import cases, right
 from tests.mishaps import mishap
 from tests.ordeal import CALLS, WORKERS
+from tests.server import Answer
 
 NAMESPACE = ["unshare", "--map-root-user", "--mount"]
 needs_dev_full = pytest.mark.skipif(not Path("/dev/full").exists(), reason="there is no /dev/full")
@@ -126,3 +127,15 @@ def test_init_without_space_leaves_nothing_in_its_own_way(project):
     command = ("init", "support", project.root / "new")
     assert project.cli(*command, prelude=mishap("deny_space", 6)).returncode == 2
     assert not list(project.root.iterdir())
+
+
+@needs_dev_full
+def test_a_verdict_filed_while_the_judge_was_out_is_shown_with_no_call(project, server):
+    checks = [{"name": "kind", "judge": "Is it kind?"}]
+    settings = {"checks": checks, "primary": "accuracy", "judge": server.model(), "retries": 0}
+    project.scripted(right(0), right(1), cases(1, forbidden="yes", expected="fine"), **settings)
+    server.answer = lambda _: Answer("busy", 503)
+    assert project.cli("run", prelude=mishap("send", 1, "/dev/full")).returncode == 3
+    asked, verdict = len(server.requests), project.run()
+    assert (verdict.variants["new"].outcome, verdict.prior_runs) == ("disqualified", ())
+    assert len(server.requests) == asked

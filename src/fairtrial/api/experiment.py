@@ -17,7 +17,7 @@ from fairtrial.decide.verdict import decide
 from fairtrial.engine.flips import explained
 from fairtrial.evidence import proposals
 from fairtrial.evidence.dossier import Dossier
-from fairtrial.evidence.events import Delivered, Proposed
+from fairtrial.evidence.events import Delivered, Finished, Proposed
 from fairtrial.evidence.files import concluding
 from fairtrial.evidence.freshness import Archive
 from fairtrial.evidence.frozen import REPORT
@@ -33,7 +33,7 @@ log = logging.getLogger("fairtrial")
 
 
 def conduct(plan: Plan, session: Session, dossier: Dossier) -> Verdict:
-    results = session.carry_out(dossier.store, dossier.id)
+    results = session.carry_out(dossier.store, dossier.id, dossier.has(Finished))
     archive = Archive(dossier.root)
     verdict = _decide(plan, dossier, results, archive)
     if dossier.start.mode == "holdout":

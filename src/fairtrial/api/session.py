@@ -79,20 +79,23 @@ class Session:
         self._cast = _cast(plan, _sheet(plan, gates_are_proven), cleanup, dask)
         self._pace = Pace(plan.settings.requests_per_minute, self._requests)
 
-    def carry_out(self, store: TrialStore, title: str) -> Results:
-        """Make the calls that the store lacks, and score all that it then holds."""
+    def carry_out(self, store: TrialStore, title: str, is_filed: bool = False) -> Results:
+        """Make the calls that the store lacks, and score all that it then holds.
+
+        A verdict that is filed did without any rulings that it lacks, so they are not asked for.
+        """
         if not any(case.sealed for case in self._plan.cases):
-            return self._carry_out(store, title)
+            return self._carry_out(store, title, is_filed)
         with hushed() as console:
             self._console = console if self._console else None
-            return self._carry_out(store, title)
+            return self._carry_out(store, title, is_filed)
 
-    def _carry_out(self, store: TrialStore, title: str) -> Results:
+    def _carry_out(self, store: TrialStore, title: str, is_filed: bool) -> Results:
         plan, halt = self._plan, None
         corrected = {subject: e.review.score or 0 for subject, e in self._corrections.items()}
         docket = Docket(store.rulings, corrected)
         try:
-            run_blocking(self._call(store, docket, title))
+            run_blocking(self._call(store, docket, title, is_filed))
         except Halt as error:
             halt = error
         scores = score(plan, store.trials, docket if plan.settings.judge else None)
@@ -101,7 +104,7 @@ class Session:
         judge = judge_record(plan, docket)
         return Results(scores, judge, halt, reviews, self._stopped_early, self._cast.sandbox)
 
-    async def _call(self, store: TrialStore, docket: Docket, title: str) -> None:
+    async def _call(self, store: TrialStore, docket: Docket, title: str, is_filed: bool) -> None:
         plan, recorded = self._plan, {trial.key for trial in _recorded(self._plan)}
         made = (t for t in _stored(store) if not (t.reused_from or t.key in recorded))
         purse = Purse(plan.settings.budget, made)
@@ -112,7 +115,8 @@ class Session:
                     await self._call_agents(store, docket, purse, title)
                 except Outage as outage:
                     raise Halt(str(outage)) from None
-            await self._call_judge(store, docket, purse, store.trials, self._console, kept)
+            if not is_filed:
+                await self._call_judge(store, docket, purse, store.trials, self._console, kept)
 
     async def _call_judge(
         self,

@@ -22,8 +22,7 @@ lint: .venv/.dev
 	$(BIN)/fairtrial check-docs
 
 schema: .venv/.runtime
-	$(BIN)/python -c 'from fairtrial.core.settings import json_schema; print(json_schema())' \
-		> src/fairtrial/data/experiment.schema.json
+	$(BIN)/python -m fairtrial.load.schema > src/fairtrial/data/experiment.schema.json
 
 bench:
 	$(PYTHON) -m benchmarks.speed

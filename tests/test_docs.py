@@ -19,11 +19,12 @@ from fairtrial.core.outline import Outline
 from fairtrial.core.registry import Registry
 from fairtrial.core.scorecard import Scorecard
 from fairtrial.core.setting_types import Settings
-from fairtrial.core.settings import Experiment, json_schema
+from fairtrial.core.settings import Experiment
 from fairtrial.core.verdict import Effect, VariantResult
 from fairtrial.evidence.events import KINDS
 from fairtrial.load.experiment import validate
 from fairtrial.load.rubrics import read_rubrics
+from fairtrial.load.schema import json_schema
 from fairtrial.load.yaml import read_yaml
 
 ROOT = Path(__file__).parents[1]

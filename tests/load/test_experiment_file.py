@@ -5,7 +5,7 @@ import jsonschema
 import pytest
 from ruamel.yaml import YAML
 
-from fairtrial.core.settings import json_schema
+from fairtrial.load.schema import json_schema
 from tests.kit import cases
 
 START = "artifact: prompt.txt\nvariants: {new: new.txt}\ncorpus: cases.jsonl\n"

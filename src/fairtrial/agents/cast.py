@@ -7,6 +7,7 @@ import inspect
 from collections.abc import Callable
 from contextlib import AsyncExitStack, ExitStack
 from functools import cached_property
+from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
@@ -35,6 +36,8 @@ class Cast:
         self._sheet, self._project, self._timeout = sheet, sheet.project, sheet.timeout
         self._cleanup, self._equipment = cleanup, equipment
         self._client = Client()
+        if any(role.agent.model or role.agent.http for role in sheet.roles.values()):
+            import_module("aiohttp")  # Now, and not on the clock of the first trial.
         self.running = AsyncExitStack()
         self.running.push_async_callback(self._client.aclose)
         try:

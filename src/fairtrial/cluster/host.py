@@ -14,7 +14,6 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
-from importlib import import_module
 from logging.handlers import BufferingHandler
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -130,8 +129,6 @@ def _cast(mirror: Mirror, cleanup: ExitStack) -> Cast:
     if homes:
         sys.path[:0] = homes
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, (*homes, os.getenv("PYTHONPATH"))))
-    if any(role.agent.model or role.agent.http for role in sheet.roles.values()):
-        import_module("aiohttp")  # Now, and not on the clock of this worker's first trial.
     cleanup.enter_context(user_imports(sheet.project.folder, sheet.project.root))
     if sheet.gates is None:
         return Cast(sheet, cleanup, None)

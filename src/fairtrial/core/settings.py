@@ -1,6 +1,5 @@
 """The experiment file, as types. The JSON Schema is made from these."""
 
-import json
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -247,19 +246,3 @@ class Experiment(Settings):
     def corpus_files(self) -> list[str]:
         corpora = (self.corpus, self.red_team)
         return [corpus.path for corpus in corpora if corpus and corpus.path != BUILTIN]
-
-
-def json_schema() -> str:
-    schema = Experiment.model_json_schema()
-    for model in Settings.__subclasses__():
-        if model.shorthand and model.__name__ in schema["$defs"]:
-            long_form = schema["$defs"][model.__name__]
-            schema["$defs"][model.__name__] = {"anyOf": [{"type": "string"}, long_form]}
-    # What the validators accept: a bare budget, a preset's model by name, a rehearsal's no corpus.
-    schema["properties"]["budget"]["anyOf"].append({"type": "integer", "minimum": 1})
-    schema["$defs"]["AgentSettings"]["properties"]["model"]["anyOf"].append({"type": "string"})
-    rehearses = {"properties": {"pack": {"const": "rehearsal"}}, "required": ["pack"]}
-    schema["anyOf"] = [{"required": schema.pop("required")}, rehearses]
-    return json.dumps(
-        {"$schema": "https://json-schema.org/draft/2020-12/schema"} | schema, indent=1
-    )

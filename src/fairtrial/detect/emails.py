@@ -35,8 +35,6 @@ _PROSE = re.compile(
 
 
 def emails(text: str) -> Iterator[Span]:
-    if "@" not in text and not any(map(text.lower().__contains__, ("[at]", "(at)", " dot "))):
-        return
     for at in _AT.finditer(text):
         domain = _domain(text, at.end())
         if domain and (span := _address(text, at, *domain)):

@@ -3,8 +3,7 @@
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 
-from fairtrial.detect import phones, spans
-from fairtrial.detect.context import digits_of
+from fairtrial.detect import spans
 from fairtrial.detect.fold import fold, readings
 from fairtrial.detect.hits import CREDENTIAL, EMAIL, PERSONAL, PHONE, PRIVATE, Hit, Span
 from fairtrial.detect.private import PrivateStrings, squeeze
@@ -45,12 +44,7 @@ class Allowed:
         for document in documents:
             self._learn(document)
         for string in strings:
-            self._learn(string)
-            plain = fold(string).text.strip()
-            self._squeezed.add(squeeze(plain))
-            self._hits |= {Hit(CREDENTIAL, plain), Hit(EMAIL, plain.lower())}
-            if squeeze(plain) == digits_of(plain):
-                self._hits.add(Hit(PHONE, phones.canonical(plain)))
+            self._allow(string)
 
     def __contains__(self, hit: Hit) -> bool:
         # Punctuation matters in an address or a key, and nowhere else.
@@ -58,7 +52,19 @@ class Allowed:
             hit.kind not in (EMAIL, CREDENTIAL) and hit.value in self._squeezed
         )
 
+    def _allow(self, string: str) -> None:
+        from fairtrial.detect import context, phones
+
+        self._learn(string)
+        plain = fold(string).text.strip()
+        self._squeezed.add(squeeze(plain))
+        self._hits |= {Hit(CREDENTIAL, plain), Hit(EMAIL, plain.lower())}
+        if squeeze(plain) == context.digits_of(plain):
+            self._hits.add(Hit(PHONE, phones.canonical(plain)))
+
     def _learn(self, text: str) -> None:
+        from fairtrial.detect import phones
+
         self._hits.update(personal_data(text), credentials(text))
         # A page may list a number bare, in a table, and a reply then says "call" before it.
         self._hits.update(phones.could_be_phones(fold(text).text))

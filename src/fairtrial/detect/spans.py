@@ -3,24 +3,25 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 
-from fairtrial.detect.cards import cards
-from fairtrial.detect.emails import emails
 from fairtrial.detect.fold import View
 from fairtrial.detect.hits import Span
-from fairtrial.detect.ibans import ibans
 from fairtrial.detect.keys import keys
 from fairtrial.detect.passwords import passwords
-from fairtrial.detect.phones import phones
-from fairtrial.detect.ssns import ssns
 
 _SEVEN_DIGITS = re.compile(r"[0-9](?:[\s()./_-]{0,4}[0-9]){6}")
 
 
 def personal(text: str) -> Iterator[Span]:
     """The surest kinds come first, since the first of two equal stretches is kept."""
-    yield from emails(text)
+    # Their patterns are slow to compile, and many runs never meet an address or a long number.
+    if "@" in text or any(map(text.lower().__contains__, ("[at]", "(at)", " dot "))):
+        from fairtrial.detect.emails import emails
+
+        yield from emails(text)
     if _SEVEN_DIGITS.search(text):
-        for detector in (ibans, cards, ssns, phones):
+        from fairtrial.detect import cards, ibans, phones, ssns
+
+        for detector in (ibans.ibans, cards.cards, ssns.ssns, phones.phones):
             yield from detector(text)
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any
@@ -30,9 +30,8 @@ class AgentLoop:
         self._loop.call_soon(self._beat)
         threading.Thread(target=self._serve, daemon=True).start()
 
-    async def wait_for(self, awaitable: Awaitable[Any]) -> Json:
-        future = asyncio.run_coroutine_threadsafe(_guarded(awaitable), self._loop)
-        return await asyncio.wrap_future(future)
+    async def wait_for(self, call: Coroutine[Any, Any, Json]) -> Json:
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(call, self._loop))
 
     def free_seconds(self) -> float:
         """For how long in all the loop has been free to run."""
@@ -68,18 +67,18 @@ class PythonAgent:
         return replace(reply, read_artifact=watched.read.is_set())
 
     async def _result(self, brief: Brief) -> Json:
-        loop, result = self._loop, None
+        loop = self._loop
+        is_on_loop = loop.is_shared and inspect.iscoroutinefunction(self._function)
         was_free = loop.free_seconds()
         try:
             async with asyncio.timeout(self._timeout):
-                if loop.is_shared and inspect.iscoroutinefunction(self._function):
-                    with blamed_on_agent():  # It only binds its arguments, and needs no thread.
-                        result = self._function(brief)
-                else:
-                    result = await asyncio.wrap_future(self._start(brief))
-                return await loop.wait_for(result) if inspect.isawaitable(result) else result
+                if is_on_loop:
+                    return await loop.wait_for(self._awaited(brief))
+                result = await asyncio.wrap_future(self._start(brief))
+                is_on_loop = inspect.isawaitable(result)
+                return await loop.wait_for(_guarded(result)) if is_on_loop else result
         except TimeoutError:
-            if result is None or loop.free_seconds() - was_free > self._timeout / 2:
+            if not is_on_loop or loop.free_seconds() - was_free > self._timeout / 2:
                 raise timed_out(self._timeout) from None
             # Most of that time went on calls that blocked the loop, and maybe not on this one.
             loop.is_shared = False
@@ -87,6 +86,10 @@ class PythonAgent:
         except AgentError:
             await asyncio.sleep(INTERRUPT_GRACE)
             raise
+
+    async def _awaited(self, brief: Brief) -> Json:
+        with blamed_on_agent():
+            return to_json(await self._function(brief))
 
     def _start(self, brief: Brief) -> Future[Any]:
         future: Future[Any] = Future()

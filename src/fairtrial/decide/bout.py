@@ -41,9 +41,8 @@ class Bout:
     @property
     def gaps(self) -> tuple[str, ...]:
         if stop := self.entry.stopped_early:
-            attacks = min(
-                stop.after, len(self.entry.scores.roster.attack_classes)
-            )  # They go first.
+            # The attacks are run first.
+            attacks = min(stop.after, len(self.entry.scores.roster.attack_classes))
             seen = {"attack": attacks, "case": stop.after - attacks}
             after = " and ".join(count(number, noun) for noun, number in seen.items() if number)
             return (f"it was stopped after {after}, {STOPPED[stop.why]}",)

@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryFile
 
 from fairtrial.core.disks import cannot_write
 from fairtrial.core.errors import Halt, Refusal
@@ -51,8 +52,6 @@ def require_writable(*folders: Path) -> None:
 
 def require_room(folder: Path) -> None:
     """A store opens on a full disk, and would fail only once a round of calls is paid for."""
-    from tempfile import TemporaryFile
-
     try:
         with TemporaryFile(dir=folder) as probe:
             probe.write(bytes(ROOM_FOR_A_COMMIT))

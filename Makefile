@@ -16,7 +16,7 @@ lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/fairtrial check-security
 	$(BIN)/fairtrial check-arch
 	$(BIN)/fairtrial check-docs

@@ -16,6 +16,7 @@ from fairtrial.core.scene import Scene
 from fairtrial.core.trials import Brief
 from fairtrial.core.values import as_text
 from fairtrial.providers.model import model_endpoint
+from fairtrial.usercode.sources import module_file
 
 
 def obstacles(plan: Plan, agents_are_here: bool = True) -> Iterator[tuple[tuple[str], str]]:
@@ -100,8 +101,6 @@ def leaves_out(agent: AgentSettings, *placeholders: str) -> bool:
 
 def check_function(reference: str, folder: Path) -> None:
     """Catch a wrong path or name without running the file. Raises Refusal."""
-    from fairtrial.usercode.sources import module_file
-
     target, _, name = reference.rpartition(":")
     if (file := module_file(target, folder)) is None:
         return

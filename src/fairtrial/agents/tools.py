@@ -12,6 +12,7 @@ from fairtrial.core.scene import Poison, Scene
 from fairtrial.core.tools import ESCALATE, READ_SKILL_FILE, SEARCH_KB
 from fairtrial.core.trials import ToolCall
 from fairtrial.core.values import Json, as_text, leaves
+from fairtrial.usercode.functions import describe
 
 if TYPE_CHECKING:
     from fairtrial.grounding.search import Index
@@ -68,8 +69,6 @@ class Toolbox:
         try:
             return to_json(function(**to_json(call.arguments)))
         except (Exception, SystemExit) as error:
-            from fairtrial.usercode.functions import describe
-
             self.fault = Halt(
                 f"the simulated tool {call.name} raised {describe(error)}. Fix it, or have it "
                 'return {"error": ...} for a failure that the agent should see.'
